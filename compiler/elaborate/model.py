@@ -1,7 +1,6 @@
 """The top level of a model file: its constants, its ports and its stages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from backpass.compiler.diagnostics import Mistake, Span, compile_error, did_you_mean
 from backpass.compiler.elaborate import checks
@@ -13,36 +12,12 @@ from backpass.compiler.ir.leaves import Input
 from backpass.compiler.ir.movement import Reshape
 from backpass.compiler.ir.node import Node, stamp
 from backpass.compiler.ir.program import Program
+from backpass.compiler.open_sizes import OpenInput, SizesNeeded
 from backpass.compiler.syntax import tree
 from backpass.compiler.syntax.parser import parse_prelude
 from backpass.compiler.syntax.qualifiers import read_qualifiers
-from backpass.runtime.core.errors import CompileError
 
 Overrides = Mapping[str, tree.Expression]
-
-
-@dataclass
-class OpenInput:
-    """An input's type, with a name for each size that the data is to decide."""
-
-    classes: str | int
-    shape: list[str | int]
-
-    @property
-    def sizes(self) -> list[str]:
-        return [size for size in (*self.shape, self.classes) if isinstance(size, str)]
-
-
-class SizesNeeded(CompileError):
-    """All that could be checked is right, and the rest waits for sizes."""
-
-    def __init__(
-        self, sizes: dict[str, Span], open_inputs: dict[str, OpenInput], inputs: dict[str, str], program: Program
-    ) -> None:
-        advice = "the size '{0}' is not known: give --data to take it from, or --set {0}=..."
-        super().__init__(str(compile_error(Mistake(advice.format(name), span) for name, span in sizes.items())))
-        self.sizes, self.open_inputs, self.inputs = list(sizes), open_inputs, inputs
-        self.program = program  # the part of it that needs none of them
 
 
 class ModelReader(Energies):
