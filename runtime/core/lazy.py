@@ -1,0 +1,49 @@
+"""Arrays that are too large to hold, or to convert, all at once."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from backpass.runtime.core.functions import Array
+
+# A piece that fits the cache is read from memory once, however many operations look at it.
+ELEMENTS_IN_CACHE = 2**16
+
+
+class LazyArray:
+    """Reads and converts rows of its source only when they are asked for."""
+
+    def __init__(self, source: Any, convert: Callable[[Array], Array] = np.asarray) -> None:
+        self.source, self.convert = source, convert
+        self.shape: tuple[int, ...] = source.shape
+        self.dtype = convert(source[:0]).dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        found = self.convert(self.source[rows])
+        return found.reshape(len(found), *self.shape[1:])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def reshape(self, shape: tuple[int, ...]) -> "LazyArray":
+        """The same rows, each in another shape."""
+        reshaped = copy.copy(self)
+        reshaped.shape = shape
+        return reshaped
+
+
+Rows = Array | LazyArray
+
+
+def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
+    return LazyArray(array, convert) if isinstance(array, LazyArray) else convert(array)
+
+
+def small_slices(rows: int, row_elements: int) -> Iterator[slice]:
+    step = max(ELEMENTS_IN_CACHE // max(row_elements, 1), 1)
+    return (slice(first, first + step) for first in range(0, rows, step))

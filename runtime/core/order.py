@@ -1,0 +1,95 @@
+"""The order of an epoch's rows, and which are held out. Neither takes memory for each row of a large data set."""
+
+from typing import Any
+
+import numpy as np
+
+from backpass.runtime.core.functions import Array
+
+MOST_SHUFFLED_WHOLE = 2**17 - 1  # a prime, so that it is no multiple of a period in the data
+RUN_ROWS, RUNS_IN_WINDOW = 32, 1024
+
+
+def shuffled(rows: int, key: list[int]) -> Array:
+    """Sorts the row numbers by random bits. Raw bits, unlike NumPy's shuffle, are the same in each of its versions."""
+    numbers = np.uint64((1 << rows.bit_length()) - 1)
+    keyed = np.random.PCG64(key).random_raw(rows)
+    keyed &= ~numbers
+    keyed |= np.arange(rows, dtype=np.uint64)
+    keyed.sort()
+    keyed &= numbers
+    return keyed.view(np.int64)
+
+
+def window_rows(rows: int) -> int:
+    """How many rows are shuffled together. All windows are about equally full."""
+    if rows <= MOST_SHUFFLED_WHOLE:
+        return rows
+    windows = -(-rows // (RUN_ROWS * RUNS_IN_WINDOW))
+    return RUN_ROWS * -(-rows // (RUN_ROWS * windows))
+
+
+class Windows:
+    """An order that a disk can serve: runs of neighbouring rows are dealt into windows, and each window is shuffled.
+
+    Every stretch of the data gives one run to each window, so sorted data is mixed evenly.
+    """
+
+    def __init__(self, rows: int, key: list[int]) -> None:
+        self.rows, self.key, self.size = rows, key, window_rows(rows)
+        stretches, windows, last = self.size // RUN_ROWS, -(-rows // self.size), (rows - 1) // RUN_ROWS
+        dealt = np.random.PCG64(key).jumped().random_raw((stretches, windows)).argsort(kind="stable")
+        dealt += shuffled(stretches, key)[:, None] * windows
+        self.runs = np.append(dealt.T[dealt.T < last], last)  # which may be short
+        self.latest = -1, self.runs
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, place: slice) -> Array:
+        start, stop, _ = place.indices(self.rows)
+        firsts = range(start - start % self.size, stop, self.size)
+        parts = [self._window(first)[max(start - first, 0) : stop - first] for first in firsts]
+        return np.concatenate([self.runs[:0], *parts])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def _window(self, first: int) -> Array:
+        known, rows = self.latest
+        if known != first:
+            runs = self.runs[first // RUN_ROWS : (first + self.size) // RUN_ROWS]
+            rows = (runs[:, None] * RUN_ROWS + np.arange(RUN_ROWS)).ravel()
+            rows = rows[shuffled(min(self.size, self.rows - first), [first + 1, *self.key])]
+            self.latest = first, rows
+        return rows
+
+
+#: Row numbers, to be taken by slices.
+Order = Array | Windows
+
+
+def row_order(seed: int, stage: int, epoch: int, rows: int) -> Order:
+    key = [stage, epoch, seed]
+    return shuffled(rows, key) if rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key)
+
+
+class Subset:
+    """The row numbers that a pattern picks in each period of the data."""
+
+    def __init__(self, pattern: Array, period: int, rows: int) -> None:
+        self.pattern, self.period = np.sort(pattern), period
+        self.rows = rows // period * len(pattern) + int((pattern < rows % period).sum())
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        wanted = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else rows
+        periods, places = np.divmod(wanted, len(self.pattern))
+        found: Array = periods * self.period + self.pattern[places]
+        return found
+
+
+def kept_and_held(rows: int, share: float, seed: int) -> tuple[Subset, Subset]:
+    """A larger share holds out the same rows and more."""
+    period = min(rows, MOST_SHUFFLED_WHOLE)
+    held, order = min(max(round(share * period), 1), period - 1), shuffled(period, [seed])
+    return Subset(order[held:], period, rows), Subset(order[:held], period, rows)
