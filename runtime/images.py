@@ -1,18 +1,15 @@
-"""Drawing a value's rows as one PNG grid."""
+"""Drawing rows of values, or of weights, as one PNG grid."""
 
 import math
-import shlex
-import sys
 from collections.abc import Collection, Mapping
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from backpass.runtime.atomic import StrPath, atomic_write
-from backpass.runtime.core.errors import DataError, Error
+from backpass.runtime.core.errors import DataError
+from backpass.runtime.extras import needing
 
 MOST_IMAGES = 1024
 # Smaller images are enlarged by a whole factor, so that they can be seen.
@@ -21,17 +18,13 @@ GAP, GAP_SHADE = 2, 96
 
 
 def require_pillow() -> None:
-    if find_spec("PIL") is None:
-        # By path: Backpass is installed from its source folder, and the name on PyPI is not its own.
-        project = Path(__file__).resolve().parents[1]
-        folder = project if (project / "pyproject.toml").is_file() else "path/to/backpass"
-        command = shlex.join([sys.executable, "-m", "pip", "install", "--editable", f"{folder}[images]"])
-        raise Error(f"writing a PNG file needs Pillow; install it with: {command}")
+    with needing("images", "writing a PNG file"):
+        import PIL  # noqa: F401
 
 
-def image_shape(values: NDArray[Any]) -> tuple[int, int] | None:
-    """The height and width of each row, if it is a matrix or a flattened square."""
-    match [size for size in values.shape[1:] if size > 1]:
+def image_shape(row: tuple[int, ...]) -> tuple[int, int] | None:
+    """The height and width of a row of this shape, if it is a matrix or a flattened square."""
+    match [size for size in row if size > 1]:
         case [height, width]:
             return height, width
         case [size] if (side := math.isqrt(size)) ** 2 == size:
@@ -39,31 +32,51 @@ def image_shape(values: NDArray[Any]) -> tuple[int, int] | None:
     return None
 
 
-def ranked_images(values: Mapping[str, NDArray[Any]], input_sizes: Collection[int]) -> list[str]:
+def ranked_images(values: Mapping[str, NDArray[Any]], input_shapes: Collection[tuple[int, ...]]) -> list[str]:
     """The values that can be drawn, likeliest first: a hidden layer's size is often a square by chance."""
-    sizes = {name: math.prod(shape) for name, value in values.items() if (shape := image_shape(value))}
-    return sorted(sizes, key=lambda name: (sizes[name] not in input_sizes, -sizes[name]))
+    sizes = {name: math.prod(shape) for name, value in values.items() if (shape := image_shape(value.shape[1:]))}
+    return sorted(sizes, key=lambda name: (sizes[name] not in map(math.prod, input_shapes), -sizes[name]))
 
 
-def grid(values: NDArray[Any]) -> NDArray[np.uint8]:
-    shape = image_shape(values)
-    if shape is None or not len(values):
-        raise DataError(f"an array of the shape {values.shape} holds no images")
+def by_unit(weights: NDArray[Any], input_shapes: Collection[tuple[int, ...]]) -> NDArray[Any]:
+    """A row for each unit, in the shape of the input that it looks at, whether the model has `W @ x` or `x @ W`."""
+    for rows in (weights, weights.T) if weights.ndim == 2 else (np.atleast_2d(weights),):
+        for shape in input_shapes:
+            if image_shape(shape) and math.prod(shape) == rows[0].size:
+                return rows.reshape(-1, *shape)
+    return weights
+
+
+def filters(weights: ArrayLike) -> NDArray[np.float64]:
+    """Each row on a scale of its own, on which 0 is grey and the largest weight is black or white."""
+    rows = np.nan_to_num(np.asarray(weights, np.float64))
+    largest = np.abs(rows).max(axis=tuple(range(1, rows.ndim)), keepdims=True)
+    return np.asarray(0.5 + 0.5 * (rows / np.where(largest, largest, 1)))
+
+
+def grid(*blocks: ArrayLike, columns: int | None = None) -> NDArray[np.uint8]:
+    """With several blocks, a line of each in turn, so that the images of one row stand above one another."""
+    first, *others = arrays = [np.asarray(block) for block in blocks]
+    shape = image_shape(first.shape[1:])
+    if shape is None or not len(first):
+        raise DataError(f"an array of the shape {first.shape} holds no images")
+    if any(other.size != first.size or len(other) != len(first) for other in others):
+        raise DataError(f"images to compare must match, but have the shapes {[array.shape for array in arrays]}")
     zoom = math.ceil(LEAST_SIDE / max(shape))
-    tiles = _shades(values).reshape(-1, *shape).repeat(zoom, axis=1).repeat(zoom, axis=2)
-    columns = math.ceil(math.sqrt(len(tiles)))
-    rows = math.ceil(len(tiles) / columns)
-    tiles = np.pad(tiles, [(0, rows * columns - len(tiles)), (0, GAP), (0, GAP)], constant_values=GAP_SHADE)
-    sheet = tiles.reshape(rows, columns, *tiles.shape[1:]).swapaxes(1, 2).reshape(rows * tiles.shape[1], -1)
-    return np.pad(sheet, (GAP, 0), constant_values=GAP_SHADE)
+    tiles = np.stack([_shades(array).reshape(-1, *shape) for array in arrays]).repeat(zoom, axis=2).repeat(zoom, axis=3)
+    columns = columns or min(math.ceil(math.sqrt(len(first) * len(arrays))), len(first))
+    tiles = np.pad(tiles, [(0, 0), (0, -len(first) % columns), (0, GAP), (0, GAP)], constant_values=GAP_SHADE)
+    lines = tiles.reshape(len(arrays), -1, columns, *tiles.shape[2:]).transpose(1, 0, 3, 2, 4)
+    return np.pad(lines.reshape(-1, columns * tiles.shape[3]), (GAP, 0), constant_values=GAP_SHADE)
 
 
-def write_grid(path: StrPath, values: NDArray[Any]) -> None:
+def write_grid(path: StrPath, *blocks: ArrayLike, columns: int | None = None) -> None:
+    """Draws each row as a grey tile. Several blocks, such as inputs and their reconstructions, take turns by line."""
     require_pillow()
     from PIL import Image
 
     with atomic_write(path) as file:
-        Image.fromarray(grid(values)).save(file, "PNG")
+        Image.fromarray(grid(*blocks, columns=columns)).save(file, "PNG")
 
 
 def _shades(values: NDArray[Any]) -> NDArray[np.uint8]:

@@ -1,30 +1,38 @@
 """Where `predict` and `sample` put their arrays."""
 
 import argparse
-import math
 import re
 import sys
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from backpass.cli.paths import check_output
 from backpass.cli.printing import tell
 from backpass.runtime import images
 from backpass.runtime.core.errors import DataError, Error
+from backpass.runtime.core.functions import Array
 from backpass.runtime.predictions import Outputs, ScoreNames, write_csv, write_predictions
 
+#: Gives an input's rows, under its name.
+InputRows = Callable[[str], Outputs]
+MOST_COMPARED = 128
 
-def add_destination(parser: argparse.ArgumentParser) -> None:
+
+def add_destination(parser: argparse.ArgumentParser, has_data: bool = False) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="a .png, .csv or .npz file; default: CSV on standard output"
     )
     parser.add_argument("--draw", metavar="NAME", help="the value that a .png shows; default: the likeliest image")
+    parser.set_defaults(beside=None)
+    if has_data:
+        parser.add_argument("--beside", metavar="INPUT", help="in a .png, show this input above each image")
 
 
 def check_destination(args: argparse.Namespace) -> None:
-    if args.draw is not None and _suffix(args) != ".png":
-        raise Error("--draw chooses what a picture shows, so it needs -o FILE.png")
+    for option in ("draw", "beside"):
+        if getattr(args, option) is not None and _suffix(args) != ".png":
+            raise Error(f"--{option} chooses what a picture shows, so it needs -o FILE.png")
     if args.output is None:
         return
     check_output(args.output, args)
@@ -34,11 +42,17 @@ def check_destination(args: argparse.Namespace) -> None:
         raise Error(f"cannot write to {args.output}: the name must end in .png, .csv or .npz")
 
 
-def write_results(args: argparse.Namespace, values: Outputs, inputs: Mapping[str, str], scores: ScoreNames) -> None:
+def write_results(
+    args: argparse.Namespace,
+    values: Outputs,
+    inputs: Mapping[str, str],
+    scores: ScoreNames,
+    given: InputRows | None = None,
+) -> None:
     if args.output is None:
         write_csv(sys.stdout, values, scores)
     elif _suffix(args) == ".png":
-        _draw(args, {name: value for name, value in values.items() if value.dtype.kind != "U"}, inputs)
+        _draw_outputs(args, {name: value for name, value in values.items() if value.dtype.kind != "U"}, inputs, given)
     else:
         write_predictions(args.output, values, scores)
 
@@ -47,17 +61,41 @@ def _suffix(args: argparse.Namespace) -> str:
     return Path(args.output or "").suffix.lower()
 
 
-def _draw(args: argparse.Namespace, values: Outputs, inputs: Mapping[str, str]) -> None:
-    sizes = {math.prod(map(int, re.findall(r"\d+", text.partition("[")[2]))) for text in inputs.values()}
-    names = images.ranked_images(values, sizes)
+def _draw_outputs(
+    args: argparse.Namespace, values: Outputs, inputs: Mapping[str, str], given: InputRows | None
+) -> None:
+    originals = None
+    if given and args.beside is not None:
+        name = unicodedata.normalize("NFKC", args.beside)
+        if name not in inputs or (originals := given(name).get(name)) is None:
+            raise DataError(f"--beside needs an input that the data gives; the model's are {', '.join(inputs)}")
+        originals = originals.reshape(-1, *_shapes(inputs)[name])
+    _draw(args, values, inputs, lambda shown: [shown] if originals is None else [originals[: len(shown)], shown])
+
+
+def draw_weights(args: argparse.Namespace, params: Outputs, inputs: Mapping[str, str]) -> None:
+    units = {name: images.by_unit(weights, _shapes(inputs).values()) for name, weights in params.items()}
+    # A bias as long as an input is an image too, but a less likely one.
+    by_rank = dict(sorted(units.items(), key=lambda item: params[item[0]].ndim < 2))
+    _draw(args, by_rank, inputs, lambda shown: [images.filters(shown)])
+
+
+def _shapes(inputs: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(map(int, re.findall(r"\d+", text.partition("[")[2]))) for name, text in inputs.items()}
+
+
+def _draw(
+    args: argparse.Namespace, values: Outputs, inputs: Mapping[str, str], blocks: Callable[[Array], list[Array]]
+) -> None:
+    names = images.ranked_images(values, _shapes(inputs).values())
     if not names:
         shapes = ", ".join(f"{name} {list(value.shape[1:])}" for name, value in values.items())
-        raise DataError(f"no value is a matrix or has a square size, as an image must ({shapes}); write a .npz file")
+        raise DataError(f"no value has rows that are matrices or of a square size, as images must be ({shapes})")
     name = names[0] if args.draw is None else unicodedata.normalize("NFKC", args.draw)
     if name not in names:
         raise DataError(f"there is no image '{name}' to draw; choose from {', '.join(names)}")
-    shown = values[name][: images.MOST_IMAGES]
-    images.write_grid(args.output, shown)
+    shown = values[name][: MOST_COMPARED if getattr(args, "beside", None) else images.MOST_IMAGES]
+    images.write_grid(args.output, *blocks(shown))
     count = f"{len(shown):,}" if len(shown) == len(values[name]) else f"the first {len(shown):,}"
     others = ", ".join(other for other in names if other != name)
     tell(f"drew {count} of '{name}' in {args.output}" + (f"; --draw also takes {others}" if others else ""))

@@ -1,0 +1,124 @@
+"""What `train` records beside the run: a JSON-lines log, and a picture of the curves."""
+
+import argparse
+import itertools
+import json
+import os
+import time
+from typing import Any
+
+from backpass.cli.paths import check_output
+from backpass.cli.printing import tell
+from backpass.runtime.atomic import atomic_write
+from backpass.runtime.core.errors import Error
+from backpass.runtime.core.loop import Progress
+from backpass.runtime.json_values import finite_or_none
+
+Entry = dict[str, Any]
+
+SECONDS_BETWEEN_PLOTS = 30.0
+MOST_POINTS = 2000
+
+
+def add_tracking(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--log", metavar="FILE", help="write a line of JSON as each epoch ends")
+    parser.add_argument("--plot", metavar="FILE", help="draw the loss and the metrics in a .png, .svg or .pdf file")
+
+
+class Log:
+    """Each line is complete on disk when its epoch ends. An old file stays as it is until the first step is done."""
+
+    def __init__(self, path: str, is_resumed: bool) -> None:
+        self.path, self.has_begun = path, False
+        self.earlier = _read_log(path) if is_resumed and os.path.isfile(path) else []
+
+    def __call__(self, progress: Progress) -> None:
+        def is_saved(entry: Entry) -> bool:
+            """A run that crashed has logged epochs after its last save, which it now does again."""
+            return bool(entry["stage"] != progress.stage or entry["epoch"] < progress.epoch)
+
+        if not self.has_begun:
+            with atomic_write(self.path) as file:
+                file.writelines(map(_line, itertools.takewhile(is_saved, self.earlier)))
+            self.has_begun, self.earlier = True, []
+        if progress.rows_done == progress.rows:
+            with open(self.path, "ab") as file:
+                file.write(_line(progress.entry))
+
+
+def _line(entry: Entry) -> bytes:
+    return json.dumps(finite_or_none(entry)).encode() + b"\n"
+
+
+def _read_log(path: str) -> list[Entry]:
+    with open(path, "rb") as file:
+        *lines, cut_short = file.read().split(b"\n")
+    try:
+        entries: list[Entry] = [json.loads(line) for line in lines]
+        is_log = all(isinstance(entry["stage"], str) and isinstance(entry["epoch"], int) for entry in entries)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        is_log = False
+    if not is_log or not b'{"stage"'.startswith(cut_short[:8]):
+        raise Error(f"{path} is not a log that `backpass train` wrote; choose another name with --log")
+    return entries
+
+
+class Tracking:
+    """A `progress` callback. A file that can no longer be written costs a warning, and not the run."""
+
+    def __init__(self, args: argparse.Namespace, output: str, command: dict[str, Any], is_resumed: bool) -> None:
+        """The curves are kept in `command`, and so in the saved run, for a resumed one to draw from the start."""
+        paths = [path for path in (args.log, args.plot) if path is not None]
+        for path in paths:
+            check_output(path, args)
+        if len({os.path.realpath(path) for path in (output, *paths)}) <= len(paths):
+            raise Error("-o, --log and --plot each need a file of their own")
+        if args.log and os.path.isfile(args.log) and not (args.force or args.resume):
+            raise Error(f"{args.log} exists; go on with --resume, replace it with --force, or choose another name")
+        if args.plot:
+            from backpass.runtime.charts import check_chart
+
+            check_chart(args.plot)
+            command.setdefault("curves", [])
+        self.log = Log(args.log, is_resumed) if args.log else None
+        self.plot: str | None = args.plot
+        self.curves: list[Entry] | None = command.get("curves")
+        self.due = time.monotonic() + SECONDS_BETWEEN_PLOTS
+
+    def __call__(self, progress: Progress) -> None:
+        if self.log:
+            try:
+                self.log(progress)
+            except OSError as error:
+                tell(f"warning: the log {self.log.path} ends here: {error.strerror}")
+                self.log = None
+        if self.curves is not None and progress.rows_done == progress.rows:
+            self.curves.append(finite_or_none(progress.entry))
+            if len(self.curves) > MOST_POINTS:
+                self.curves[:] = _thinned(self.curves)
+            if time.monotonic() > self.due:
+                self._draw()
+
+    def close(self) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        if self.plot and self.curves:
+            from backpass.runtime.charts import write_curves
+
+            try:
+                write_curves(self.plot, self.curves)
+            except OSError as error:
+                tell(f"warning: cannot draw {self.plot}: {error.strerror}")
+        self.due = time.monotonic() + SECONDS_BETWEEN_PLOTS
+
+
+def _thinned(curves: list[Entry]) -> list[Entry]:
+    """About half of the most points, evenly spaced. Each stage keeps its first and its last."""
+    stages = [list(entries) for _, entries in itertools.groupby(curves, lambda entry: entry["stage"])]
+    kept = []
+    for entries in stages:
+        stride = entries[-1]["epoch"] * 2 * len(stages) // MOST_POINTS + 1
+        firsts = {entry["epoch"] // stride: entry for entry in reversed(entries[:-1])}
+        kept += [*reversed(firsts.values()), entries[-1]]
+    return kept
