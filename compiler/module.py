@@ -32,13 +32,7 @@ def numpy_code(derived: Derived) -> BackEndCode:
 def write_module(derived: Derived, code: BackEndCode, filename: str, dtype: str, standalone: bool) -> str:
     host_functions = [write_function(routine, ()) for routine in derived.host_routines]
     model_code = render("functions.py.j2", host_functions=host_functions, batch_functions=code.functions) + code.text
-    spec_code = render(
-        "spec.py.j2",
-        routines=[_routine(routine, derived) for routine in derived.batch_routines],
-        model=_model(derived),
-        stages=[_stage(stage) for stage in derived.stages],
-        engine=code.engine,
-    )
+    spec_code = write_spec(derived, code.engine)
     imports, runtime = runtime_for(f"np\n{model_code}{spec_code}", embed=standalone)
     return render(
         "module.py.j2",
@@ -49,6 +43,17 @@ def write_module(derived: Derived, code: BackEndCode, filename: str, dtype: str,
         model_code=model_code,
         runtime=runtime,
         spec_code=spec_code,
+    )
+
+
+def write_spec(derived: Derived, engine: str = "") -> str:
+    """With an engine, it ends with the functions that train the model."""
+    return render(
+        "spec.py.j2",
+        routines=[_routine(routine, derived) for routine in derived.batch_routines],
+        model=_model(derived),
+        stages=[_stage(stage) for stage in derived.stages],
+        engine=engine,
     )
 
 

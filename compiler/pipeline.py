@@ -1,24 +1,20 @@
-"""The compiler, from end to end."""
+"""The compiler, from end to end. A stage is imported when it first runs, so a cached module costs none of them."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from backpass.compiler.diagnostics import Mistake, Source, compile_error
-from backpass.compiler.elaborate.model import elaborate
-from backpass.compiler.ir.printer import graph_text, routines_text
-from backpass.compiler.ir.program import Program
-from backpass.compiler.module import numpy_code, write_module
-from backpass.compiler.opencl_target.emit import opencl_code
 from backpass.compiler.opencl_target.profile import Machine, Profile
-from backpass.compiler.opencl_target.schedule import plans_text, schedule
-from backpass.compiler.passes.assemble import Derived, assemble
-from backpass.compiler.passes.simplify import simplifier
-from backpass.compiler.passes.touched_rows import update_touched_rows
-from backpass.compiler.syntax import tree
-from backpass.compiler.syntax.parser import parse_expression, parse_program
-from backpass.compiler.syntax.tree import tree_text
 from backpass.runtime.core.errors import CompileError
+
+if TYPE_CHECKING:
+    from backpass.compiler.ir.program import Program
+    from backpass.compiler.passes.assemble import Derived
+    from backpass.compiler.syntax import tree
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,9 @@ def _refusing_depth() -> Iterator[None]:
 
 @_refusing_depth()
 def compile_source(request: Request, until: str = "module") -> Compiled:
+    from backpass.compiler.ir.printer import graph_text, routines_text
+    from backpass.compiler.syntax.tree import tree_text
+
     statements = parse(request)
     if until == "parse":
         return Compiled(tree_text(statements))
@@ -65,12 +64,20 @@ def compile_source(request: Request, until: str = "module") -> Compiled:
 
 @_refusing_depth()
 def generate(request: Request, derived: Derived, until: str = "module") -> Compiled:
+    from backpass.compiler.ir.printer import routines_text
+    from backpass.compiler.module import numpy_code, write_module
+    from backpass.compiler.passes.simplify import simplifier
+    from backpass.compiler.passes.touched_rows import update_touched_rows
+
     derived = derived.mapped(lambda routine: update_touched_rows(routine.rewritten(simplifier())))
     if until == "simplify":
         return Compiled(routines_text(derived.batch_routines))
     if request.profile is None:
         code = numpy_code(derived)
     else:
+        from backpass.compiler.opencl_target.emit import opencl_code
+        from backpass.compiler.opencl_target.schedule import plans_text, schedule
+
         machine = Machine(request.profile, request.dtype)
         plans = [schedule(routine, machine) for routine in derived.batch_routines]
         if until == "schedule":
@@ -81,11 +88,16 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
 
 
 def parse(request: Request) -> list[tree.Statement]:
+    from backpass.compiler.syntax.parser import parse_program
+
     text = request.source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return parse_program(Source(request.filename, text))
 
 
 def elaborated(request: Request, statements: list[tree.Statement]) -> Program:
+    from backpass.compiler.elaborate.model import elaborate
+    from backpass.compiler.syntax.parser import parse_expression
+
     def parsed(texts: Mapping[str, str]) -> dict[str, tree.Expression]:
         return {name: parse_expression(Source(f"<{name}>", text)) for name, text in texts.items()}
 
@@ -95,6 +107,8 @@ def elaborated(request: Request, statements: list[tree.Statement]) -> Program:
 
 @_refusing_depth()
 def differentiated(program: Program) -> Derived:
+    from backpass.compiler.passes.assemble import assemble
+
     with reporting_mistakes():
         return assemble(program)
 

@@ -6,7 +6,6 @@ from backpass import build
 from backpass.cache import compiled_once
 from backpass.compiler import pipeline
 from backpass.compiler.opencl_target.profile import Tuning
-from backpass.compiler.passes.trace import Trace
 from backpass.compiler.pipeline import Request
 from backpass.energies import EnergyTools
 from backpass.runtime.core.dataset import checked_parameters
@@ -60,6 +59,8 @@ class Built:
 
     def explained(self, diverged: Diverged, settings: dict[str, dict[str, str]]) -> TrainingError:
         """Runs the bad step once more, with a look at every value in it."""
+        from backpass.compiler.passes.trace import Trace
+
         request = replace(self.request, settings=settings)
         trace = Trace(pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request))), diverged.stage)
         spec = build.spec_of(pipeline.generate(request, trace.derived).text)

@@ -14,12 +14,16 @@ from backpass.runtime.core.errors import CompileError, Error
 COMMANDS = {
     "new": "write a first model for a table",
     "check": "check a model, and list its inputs, outputs and parameters",
+    "explain": "show a model's backward pass, as text, LaTeX or a web page",
     "compile": "write a model as a Python module, for NumPy or OpenCL",
     "train": "train a model, and save it",
+    "sweep": "train a grid of constants and seeds, and keep the best model",
     "eval": "report a model's loss and metrics on some data",
     "predict": "write a model's outputs for some data",
     "sample": "draw new examples from a generative model",
+    "export": "write a trained model as one NumPy file, as ONNX, or as weights for PyTorch",
     "gradcheck": "compare a model's gradients with finite differences",
+    "profile": "time each kernel of a model's training step",
     "tune": "time other kernels for a model on this device, and remember the fastest",
     "devices": "list the devices, or install an OpenCL driver",
 }

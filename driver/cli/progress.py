@@ -6,11 +6,11 @@ import os
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from tqdm import tqdm
-
 from backpass.cli.printing import tell
 
 if TYPE_CHECKING:
+    from tqdm import tqdm
+
     from backpass.runtime.core.loop import Progress
 
 
@@ -29,6 +29,8 @@ class ProgressDisplay:
             self._bar.set_postfix_str(values, refresh=False)
             self._bar.update(progress.rows_done - self._bar.n)
         elif self._on_terminal:
+            from tqdm import tqdm
+
             # A terminal may report its size as 0, at which tqdm would draw nothing.
             columns, lines = os.get_terminal_size(sys.stderr.fileno())
             self._bar = tqdm(

@@ -13,6 +13,7 @@ from backpass.cli.models import load_model
 from backpass.cli.paths import check_output, is_same_file, load_data
 from backpass.cli.printing import print_values, tell
 from backpass.cli.progress import ProgressDisplay
+from backpass.cli.tracking import Tracking, add_tracking
 from backpass.model import Model
 from backpass.runtime.core.errors import Error, TrainingError
 from backpass.runtime.core.loop import Progress
@@ -35,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_seed(parser, "the initial weights, the order of the rows and the draws")
     options.add_dtype(parser)
     options.add_device(parser)
+    add_tracking(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -50,18 +52,20 @@ def run(args: argparse.Namespace) -> int:
     command = describe_command(args)
     if is_resumed:
         command = resumed_command(read_saved(output), args, command)
+    tracking = Tracking(args, output, command, is_resumed)
     model = backpass.load(output, args.device, schedule=args.schedule) if is_resumed else load_model(args, args.seed)
     data, valid = load_data(args.data, model.inputs), load_data(args.valid, model.inputs)
     _name_device(args, model)
     checkpoints = Checkpoints(model, output, command, is_taken=args.force or is_resumed)
     try:
-        with closing(ProgressDisplay()) as display, checkpoints.catching_interrupt():
+        with closing(ProgressDisplay()) as display, checkpoints.catching_interrupt(), closing(tracking):
 
             def progress(report: Progress) -> None:
                 try:
                     display(report)
                 except OSError:  # the terminal or the pipe was closed
                     checkpoints.interrupted = True
+                tracking(report)  # first, so that a save never has an epoch that the log lacks
                 checkpoints.between_steps()
 
             history = model.fit(data, valid or None, progress=progress, resume=is_resumed, **command["settings"])
