@@ -1,13 +1,11 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from example_cases import EXAMPLES, each_example, random_data, small_consts
 
 from backpass.cli import main
-
-FASHION = Path("/usr/share/datasets/fashion-mnist")
+from backpass.datasets.fashion import SYSTEM_FOLDER as FASHION
 
 
 @each_example

@@ -2,28 +2,98 @@
 
 import argparse
 import os
-import shlex
+import re
+from pathlib import Path
 
 from backpass import build, tabular
 from backpass.cli.paths import check_output, load_data
-from backpass.cli.printing import tell
+from backpass.cli.printing import print_table, tell
 from backpass.compiler.pipeline import Request
+from backpass.datasets import fashion, recipes
 from backpass.runtime.atomic import atomic_write
-from backpass.runtime.core.errors import DataError, Error
+from backpass.runtime.core.errors import DataError, Error, closest
 from backpass.runtime.files import DataSource
+from backpass.runtime.shell import command_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("example", choices=["table"], metavar="EXAMPLE", help="what to start from: table")
-    add("--data", nargs=1, required=True, metavar="TABLE", help="a CSV, TSV, Parquet or xlsx file")
-    add("--target", required=True, metavar="COLUMN", help="the column to predict, by name or position")
+    add("example", nargs="?", metavar="EXAMPLE", help="an example's name, or `table`; leave it out to list them")
+    add("--data", nargs=1, default=[], metavar="PATH", help="the table; or an example's own text, or folder of images")
+    add("--download", action="store_true", help="download Fashion-MNIST (31 MB), if it is needed and not here")
+    add("--target", metavar="COLUMN", help="the table's column to predict, by name or position")
     add("--task", choices=["classifier", "regressor"], help="default: by what the target holds")
-    add("-o", "--output", metavar="FILE", help="default: the table's name, with .nn")
-    add("--force", action="store_true", help="replace the output file if it exists")
+    add("-o", "--output", metavar="FILE", help="default: the example's or the table's name, with .nn")
+    add("--force", action="store_true", help="replace files that exist")
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.example == "table":
+        return _for_table(args)
+    if args.target or args.task:
+        raise Error("--target and --task are for `backpass new table`")
+    files = (file for file in recipes.EXAMPLES.iterdir() if file.name.endswith(".nn"))
+    sources = dict(sorted((file.name.removesuffix(".nn"), file.read_text("utf-8")) for file in files))
+    if args.example is None:
+        summaries = [(name, _first_sentence(source)) for name, source in sources.items()]
+        print_table([*summaries, ("table", "A first model for your own --data TABLE and --target COLUMN.")])
+        return 0
+    if (name := args.example.removesuffix(".nn")) not in sources:
+        advice = (
+            f"did you mean '{near}'?" if (near := closest(name, [*sources, "table"])) else "`backpass new` lists them"
+        )
+        raise Error(f"there is no example '{name}'; {advice}")
+    return _copy_example(name, sources[name], args)
+
+
+def _first_sentence(source: str) -> str:
+    comment = " ".join(line.removeprefix("#").strip() for line in source.splitlines() if line.startswith("#"))
+    return re.split(r"(?<=\.) ", comment)[0]
+
+
+def _copy_example(name: str, source: str, args: argparse.Namespace) -> int:
+    output = Path(args.output or f"{name}.nn")
+    check_output(args.output or output, args)
+    data = {output.with_name(file): contents for file, contents in _example_data(name, args).items()}
+    if output in data:
+        raise Error(f"{output} is the name of the example's data; choose another with -o")
+    files = {output: source.encode()} | data
+    changed = [path for path, contents in files.items() if not (path.is_file() and path.read_bytes() == contents)]
+    for path in changed:
+        check_output(path, args)
+        if path.is_file() and not args.force:
+            raise Error(f"{path} exists, with other contents; replace it with --force, or choose another place with -o")
+    for path in changed:
+        with atomic_write(path) as file:
+            file.write(files[path])
+    if not data:
+        again = command_line(["backpass", "new", name, *["-o", str(output)] * bool(args.output), "--download"])
+        print(f"wrote {output}, but Fashion-MNIST is not on this system; to download it (31 MB): {again}")
+        return 0
+    learns = re.search(r"^train\b|data_mean", source, re.MULTILINE)
+    command = command_line(["backpass", "train" if learns else "predict", str(output), "--data", str(next(iter(data)))])
+    print(f"wrote {', '.join(map(str, files))}; to {'train' if learns else 'run'} it: {command}")
+    return 0
+
+
+def _example_data(name: str, args: argparse.Namespace) -> recipes.Files:
+    own = Path(args.data[0]) if args.data else None
+    if name in recipes.SELF_CONTAINED:
+        if own:
+            raise Error(f"{name} brings its own data; give yours to `backpass train`")
+        return recipes.SELF_CONTAINED[name]()
+    if name in recipes.FROM_TEXT:
+        return recipes.from_text(own)
+    folder = own or fashion.find()
+    if folder is None and args.download:
+        tell(f"downloading Fashion-MNIST (31 MB) to {fashion.download_folder()}")
+        folder = fashion.download()
+    return recipes.from_images(name, folder) if folder else {}
+
+
+def _for_table(args: argparse.Namespace) -> int:
+    if not args.data or args.target is None:
+        args.parser.error("table needs --data TABLE and --target COLUMN")
     [data] = args.data
     output = args.output or DataSource.parse(data).path.name.removesuffix(".gz").rsplit(".", 1)[0] + ".nn"
     check_output(output, args)
@@ -38,5 +108,5 @@ def run(args: argparse.Namespace) -> int:
     build.with_sizes(request, tabular.rows(request, table, None)[0])  # what training would refuse, refuse now
     with atomic_write(output) as file:
         file.write(request.source.encode())
-    print(f"wrote {output}; to train it: {shlex.join(['backpass', 'train', output, '--data', data])}")
+    print(f"wrote {output}; to train it: {command_line(['backpass', 'train', output, '--data', data])}")
     return 0

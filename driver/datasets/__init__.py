@@ -1,0 +1,1 @@
+"""The data of the examples: public sets, and small made-up ones."""

@@ -1,0 +1,24 @@
+"""Skip-gram pairs from a text."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from backpass.runtime.core.errors import DataError
+from backpass.runtime.files import Arrays
+
+WINDOW, LEAST_COUNT = 2, 5
+
+
+def word_pairs(text: str) -> tuple[list[str], Arrays]:
+    """The vocabulary, commonest first, and each use of one of its words beside each of its neighbours."""
+    words = re.findall(r"[^\W\d_]+", text.lower())
+    vocabulary = [word for word, count in Counter(words).most_common() if count >= LEAST_COUNT]
+    if len(vocabulary) < 2:
+        raise DataError(f"the text is too short: it needs at least two words that occur {LEAST_COUNT} times")
+    index = {word: number for number, word in enumerate(vocabulary)}
+    numbers = np.array([index[word] for word in words if word in index], np.int32)
+    earlier = np.concatenate([numbers[:-gap] for gap in range(1, WINDOW + 1)])
+    later = np.concatenate([numbers[gap:] for gap in range(1, WINDOW + 1)])
+    return vocabulary, {"word": np.r_[earlier, later], "context": np.r_[later, earlier]}

@@ -1,0 +1,1 @@
+"""The example models and their small data sets, which `backpass new` copies out."""
