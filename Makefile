@@ -8,17 +8,18 @@ DEMO_MODEL := build/digits.safetensors
 PACKAGE_LINKS := build/typecheck/backpass
 SUBPACKAGES := compiler grammar runtime
 
-.PHONY: help install opencl demo test test-all lint typecheck bench gallery
+.PHONY: help install opencl demo test test-all test-install lint typecheck bench gallery
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo      train a digit classifier on OpenCL and evaluate it'
-	@echo 'make install   install Backpass and its optional features in $(VENV)'
-	@echo 'make test      run the tests, except the slow ones (ARGS="-k adam" goes to pytest)'
-	@echo 'make test-all  run every test'
-	@echo 'make lint      check style, formatting and types'
-	@echo 'make gallery   train the examples and write docs/gallery.md (ARGS=vae runs one; ARGS=--help lists the options)'
-	@echo 'make bench     time training beside JAX, PyTorch and scikit-learn, on a GPU if there is one (ARGS=--help lists the options)'
+	@echo 'make demo          train a digit classifier on OpenCL and evaluate it'
+	@echo 'make install       install Backpass and its optional features in $(VENV)'
+	@echo 'make test          run the tests, except the slow ones (ARGS="-k adam" goes to pytest)'
+	@echo 'make test-all      run every test'
+	@echo 'make test-install  install the last commit from a wheel and from git, and train with each'
+	@echo 'make lint          check style, formatting and types'
+	@echo 'make gallery       train the examples and write docs/gallery.md (ARGS=vae runs one; ARGS=--help lists the options)'
+	@echo 'make bench         time training beside JAX, PyTorch and scikit-learn, on a GPU if there is one (ARGS=--help lists the options)'
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -44,6 +45,9 @@ test: $(VENV)/installed-test opencl
 
 test-all: $(VENV)/installed-test opencl
 	$(PYTEST) $(ARGS)
+
+test-install:
+	PYTHON='$(PYTHON)' .ci/check-install
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from backpass.runtime.core.errors import DeviceError
+from backpass.runtime.extras import needing
 
 PACKAGES = ("pocl-cpu", "binutils")  # PoCL links each kernel with binutils' `ld`
 FINISHED_MARK = "install-finished"
@@ -42,12 +43,8 @@ def install_driver() -> None:
 def _download(folder: Path) -> None:
     import asyncio
 
-    try:
+    with needing("install", "installing a driver", DeviceError):
         import rattler
-    except ImportError as error:
-        raise DeviceError(
-            '--install needs the extra `install`; in Backpass\'s source folder, run: pip install ".[install]"'
-        ) from error
 
     async def solve_and_install(cache: Path) -> None:
         records = await rattler.solve(
