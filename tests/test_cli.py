@@ -138,7 +138,7 @@ def test_the_schedule_reaches_the_compiler(cli, monkeypatch, line):
     def refuse(routine, machine):
         raise backpass.DeviceError(f"asked for the {machine.profile.style} style")
 
-    monkeypatch.setattr("backpass.compiler.pipeline.schedule", refuse)
+    monkeypatch.setattr("backpass.compiler.opencl_target.schedule.schedule", refuse)
     assert "gpu style" in cli(f"{line} net.nn --data rows.npz --device opencl --schedule gpu", status=1).err
 
 
