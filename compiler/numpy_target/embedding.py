@@ -8,7 +8,20 @@ from importlib import resources
 
 CORE = "backpass.runtime.core"
 # Each one uses only those before it.
-MODULES = ("errors", "functions", "clock", "spec", "dataset", "engine", "run", "early_stopping", "loop", "module")
+MODULES = (
+    "errors",
+    "functions",
+    "clock",
+    "spec",
+    "order",
+    "lazy",
+    "dataset",
+    "engine",
+    "run",
+    "early_stopping",
+    "loop",
+    "module",
+)
 
 
 @dataclass(frozen=True)
