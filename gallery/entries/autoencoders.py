@@ -3,7 +3,8 @@
 import numpy as np
 from sklearn.decomposition import PCA
 
-from gallery.pictures import filters, grid
+from backpass.pictures import filters
+from gallery.pictures import grid
 
 
 def _trained(studio, example, *options, label=""):

@@ -4,7 +4,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gallery.pictures import filters, grid
+from backpass.pictures import filters
+from gallery.pictures import grid
 
 
 def dbn(studio):

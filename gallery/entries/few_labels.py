@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from backpass.pictures import filters
 from gallery import problems
-from gallery.pictures import filters, grid, plot
+from gallery.pictures import grid, plot
 
 LABELS = 1000
 REMEDIES = {"L1": "lasso=1e-4", "L2": "decay=1e-3", "dropout": "rate=0.5", "augmentation": "shift=1"}
