@@ -8,18 +8,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from backpass.compiler import limits, pipeline
-from backpass.compiler.elaborate.model import SizesNeeded
+from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.opencl_target.profile import Profile
 from backpass.compiler.pipeline import Request
 from backpass.runtime.core.errors import CompileError, DeviceError
-from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device, find_device
-from backpass.sizes import sizes_from
+
+if TYPE_CHECKING:
+    from backpass.runtime.core.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ def dtype_name(dtype: Any) -> str:
 
 def with_sizes(request: Request, data: Mapping[str, Any]) -> dict[str, str]:
     """The constants, and those that the model takes from this data."""
+    from backpass.sizes import sizes_from
+
     try:
         pipeline.elaborated(request, pipeline.parse(request))
     except SizesNeeded as needed:
@@ -131,7 +134,7 @@ def generate(
 
 
 @lru_cache(maxsize=32)
-def spec_of(text: str) -> ModelSpec:
+def spec_of(text: str) -> "ModelSpec":
     """Runs a generated module. Tracebacks and debuggers can show its lines."""
     name = f"backpass_generated_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
     linecache.cache[f"<{name}>"] = (len(text), None, text.splitlines(keepends=True), f"<{name}>")

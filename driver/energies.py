@@ -1,23 +1,26 @@
 """Samples and likelihoods. Each builds a small model from the user's, and runs it on the same weights."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from backpass import build
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
-from backpass.compiler.energy import tools
-from backpass.compiler.ir.program import EnergyModel, Program
 from backpass.runtime import chains
 from backpass.runtime.chains import LogPartition
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.errors import CompileError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.run import Run
+
+if TYPE_CHECKING:
+    from backpass.compiler.ir.program import EnergyModel, Program
 
 METHODS = ("exact", "ais")
 CHAINS, STEPS = 128, 10_000
@@ -57,6 +60,8 @@ class EnergyTools:
         return self.run.count("seed") if seed is None else seed
 
     def sample(self, count: int, steps: int, seed: int | None) -> dict[str, Array]:
+        from backpass.compiler.energy import tools
+
         free, energies = self._tool(tools.free_outputs), list(self.program.energies.values())
         samples = free.predict({}, seed, rows=count) if free.spec.outputs else {}
         usable = [energy for energy in energies if not energy.per_example]
@@ -82,6 +87,8 @@ class EnergyTools:
         return energies[name]
 
     def log_partition(self, name: str | None, method: str, count: int, steps: int, seed: int | None) -> LogPartition:
+        from backpass.compiler.energy import tools
+
         energy = self._energy(name)
         if method not in METHODS:
             raise CompileError(f"the method is 'exact' or 'ais', not {method!r}")
@@ -92,6 +99,8 @@ class EnergyTools:
         return chains.annealed_log_partition(search, scorer, self._tool(tools.annealing, energy), count, steps, random)
 
     def likelihood(self, data: Mapping[str, Any], count: int, steps: int, seed: int | None) -> list[Likelihood]:
+        from backpass.compiler.energy import tools
+
         queries = tools.fitted_energies(self.program)
         if not queries:
             raise CompileError("a likelihood needs an energy that a stage fits to data with cd or pcd")

@@ -10,12 +10,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import get_args, get_type_hints
 
-from backpass.cache import cache_root
+from backpass.cache import answered_once
 from backpass.compiler import pipeline
 from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
 from backpass.runtime.atomic import atomic_write
 from backpass.runtime.devices import Device
+from backpass.runtime.disk_cache import cache_root
 
 
 def known_tuning(request: Request, device: Device) -> Tuning:
@@ -49,14 +50,15 @@ def tuning_from(stored: object) -> Tuning:
 
 def _folder(request: Request, device: Device) -> Path:
     assert request.profile and device.opencl
-    handle = device.opencl.handle
-    driver = (handle.name, handle.platform.name, handle.platform.version, handle.driver_version)
     consts = sorted((name, "".join(text.split())) for name, text in request.consts.items())
-    key = (driver, replace(request.profile, tuning=Tuning()), request.dtype, request.source, consts)
+    key = (device.opencl.identity, replace(request.profile, tuning=Tuning()), request.dtype, request.source, consts)
     return cache_root() / "tuning" / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
 
 
 def _file(request: Request, device: Device) -> Path:
     """Named by the batches themselves, so it does not matter whether the source or a setting gave them."""
-    stages = pipeline.elaborated(request, pipeline.parse(request)).stages
-    return _folder(request, device) / f"batch-{'-'.join(str(stage.batch) for stage in stages)}.json"
+    return _folder(request, device) / f"batch-{answered_once('batches', request, _batches)}.json"
+
+
+def _batches(request: Request) -> str:
+    return "-".join(str(stage.batch) for stage in pipeline.elaborated(request, pipeline.parse(request)).stages)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from backpass.runtime.atomic import StrPath, atomic_write
@@ -40,6 +38,8 @@ class SavedModel:
 
 
 def write_saved(path: StrPath, saved: SavedModel) -> None:
+    import safetensors.numpy
+
     if "__metadata__" in saved.state:
         raise DataError("safetensors reserves the name __metadata__; rename that value to save the model")
     description = {"format_version": FORMAT_VERSION} | {key: getattr(saved, key) for key in FIELD_TYPES}
@@ -51,6 +51,8 @@ def write_saved(path: StrPath, saved: SavedModel) -> None:
 
 
 def read_saved(path: StrPath) -> SavedModel:
+    import safetensors
+
     if not _starts_as_safetensors(path):
         raise DataError(f"{path} is not a saved model; `backpass train` writes one")
     try:

@@ -1,18 +1,22 @@
 """Runs the grammar, and explains what it rejects."""
 
+import io
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
+from backpass import grammar
 from backpass.compiler import limits
 from backpass.compiler.diagnostics import MAX_ERRORS, Mistake, Source, Span, compile_error
 from backpass.compiler.syntax import tree
 from backpass.compiler.syntax.builder import TreeBuilder
+from backpass.runtime.disk_cache import T, remembered, text_digest
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 RESERVED = {"def", "for", "in", "return", "and", "or", "not", "minimize"}
@@ -67,18 +71,29 @@ class _Lines(PostLex):
                 yield token
 
 
+def _made_once(file: str, make: Callable[[str], T]) -> T:
+    """What `make` gives for a file of the grammar's folder. Making it takes longer than checking a model."""
+    key = (file, lark.__version__, text_digest("backpass.grammar", "backpass.compiler"))
+    return remembered("syntax", key, lambda: make(Path(grammar.__file__).with_name(file).read_text("utf-8")))
+
+
 @cache
 def _parser() -> Lark:
-    grammar = resources.files("backpass.grammar").joinpath("backpass.lark").read_text("utf-8")
+    return Lark.load(io.BytesIO(_made_once("backpass.lark", _parser_tables)))
+
+
+def _parser_tables(rules: str) -> bytes:
+    tables = io.BytesIO()
     # The basic lexer reads a whole word before it asks whether it is a keyword, so `a order` is never `a or der`.
-    return Lark(
-        grammar,
+    Lark(
+        rules,
         parser="lalr",
         lexer="basic",
         postlex=_Lines(),
         start=["program", "expression"],
         propagate_positions=True,
-    )
+    ).save(tables)
+    return tables.getvalue()
 
 
 def _unclosed_bracket(text: str, token: Token) -> Token | None:
@@ -172,5 +187,4 @@ def parse_expression(source: Source) -> tree.Expression:
 
 @cache
 def parse_prelude() -> list[tree.Statement]:
-    text = resources.files("backpass.grammar").joinpath("prelude.nn").read_text("utf-8")
-    return parse_program(Source("prelude.nn", text, is_prelude=True))
+    return _made_once("prelude.nn", lambda text: parse_program(Source("prelude.nn", text, is_prelude=True)))

@@ -1,4 +1,4 @@
-"""Opening the model that a command names, be it source or a saved model."""
+"""Opening the model that a command names, be it source or a saved model. `check` loads only what source needs."""
 
 import argparse
 from collections.abc import Mapping
@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import backpass
-from backpass import build, tabular
-from backpass.cli.paths import load_data
+from backpass import build
 from backpass.cli.printing import tell
 from backpass.compiler.pipeline import Request
 from backpass.runtime.saved import is_saved_model, read_saved
-from backpass.runtime.tables.encoding import Encoding
 
 if TYPE_CHECKING:
     from backpass.model import Model
+    from backpass.runtime.tables.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,13 @@ class Program:
     filename: str
     consts: dict[str, Any]
     dtype: str = "float32"
-    encoding: Encoding | None = None
+    encoding: "Encoding | None" = None
 
 
 def read_program(args: argparse.Namespace) -> Program:
     if is_saved_model(args.model):
+        from backpass.runtime.tables.encoding import Encoding
+
         saved = read_saved(args.model)
         encoding = Encoding.from_json(saved.table) if saved.table else None
         return Program(saved.source, saved.filename, saved.consts | dict(args.consts), saved.dtype, encoding)
@@ -39,6 +40,9 @@ def read_with_data(args: argparse.Namespace) -> tuple[Program, Mapping[str, Any]
     program = read_program(args)
     if not args.data:
         return program, None
+    from backpass import tabular
+    from backpass.cli.paths import load_data
+
     request = Request(program.source, program.filename, build.as_sources(program.consts), dtype=program.dtype)
     arrays, _ = tabular.rows(request, load_data(args.data), program.encoding)
     return replace(program, consts=build.with_sizes(request, arrays)), arrays

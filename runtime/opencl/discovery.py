@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from backpass.runtime.core.errors import DeviceError
+from backpass.runtime.disk_cache import remembered
 from backpass.runtime.opencl.loader import all_drivers_visible
 
 # It uses what generated kernels rely on: a global offset, and 64-bit integers.
@@ -31,6 +32,9 @@ class OpenCLDevice:
         self.cores: int = handle.max_compute_units
         if self.is_cpu and hasattr(os, "sched_getaffinity"):
             self.cores = min(self.cores, len(os.sched_getaffinity(0)))
+        # This is how joblib, Dask and job schedulers give each of their processes a share of the cores.
+        if self.is_cpu and (share := re.match(r"[1-9][0-9]{0,8}", os.environ.get("OMP_NUM_THREADS", ""))):
+            self.cores = min(self.cores, int(share[0]))
         # A CPU runs a group's items one after another anyway, and PoCL can take minutes over a kernel's barriers.
         self.most_items: int = 1 if self.is_cpu else handle.max_work_group_size
         self.vector_bytes: int = 4 * handle.native_vector_width_float
@@ -39,9 +43,19 @@ class OpenCLDevice:
         self.argument_bytes: int = handle.max_parameter_size
         self.gpu_maker: int | None = handle.vendor_id if self.is_gpu else None  # its PCI number
         self.has_float64 = "cl_khr_fp64" in handle.extensions.split()
+        self._process = os.getpid()
+
+    @property
+    def context(self) -> cl.Context:
+        if os.getpid() != self._process:  # a fork has none of the driver's threads, and would wait for them for ever
+            raise DeviceError(
+                "this process was forked after OpenCL had started, so it cannot use it; "
+                "start workers with 'spawn', or joblib's default back end, or use the device numpy"
+            )
+        return self._context
 
     @cached_property
-    def context(self) -> cl.Context:
+    def _context(self) -> cl.Context:
         return cl.Context([self.handle])
 
     @property
@@ -52,6 +66,11 @@ class OpenCLDevice:
             driver = "PoCL " + self.handle.driver_version.partition("+")[0]
         unit = "core" if self.is_cpu else "compute unit"
         return f"{name}, {driver}, {self.cores} {unit}{'' if self.cores == 1 else 's'}"
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same in every process, until the device or its driver changes."""
+        return self.handle.name, self.handle.platform.name, self.handle.platform.version, self.handle.driver_version
 
     @property
     def rank(self) -> tuple[bool, bool, int]:
@@ -78,22 +97,25 @@ class OpenCLDevice:
 
     @cached_property
     def fault(self) -> str | None:
-        """Why the device cannot be used, or None.
-
-        Some drivers list a device and then fail every build, and some run nothing and report no error.
-        """
-        values = np.arange(64, dtype=np.float32)
-        expected = values * values + 1
+        """Why the device cannot be used, or None. A driver that has passed its trial is not tried again."""
         try:
-            kernel = cl.Kernel(self.build(TRIAL_KERNEL, []), "trial")
-            queue = cl.CommandQueue(self.context)
-            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
-            kernel.set_arg(0, buffer)
-            cl.enqueue_nd_range_kernel(queue, kernel, (len(values), 1), (1, 1), (0, 2))
-            cl.enqueue_copy(queue, values, buffer)
+            remembered("trials", (self.identity, TRIAL_KERNEL), self._try)
         except (cl.Error, DeviceError) as error:
             return " ".join(str(error).split())
-        return None if np.array_equal(values, expected) else "a trial kernel gave a wrong result"
+        return None
+
+    def _try(self) -> None:
+        """Some drivers list a device and then fail every build, and some run nothing and report no error."""
+        values = np.arange(64, dtype=np.float32)
+        expected = values * values + 1
+        kernel = cl.Kernel(self.build(TRIAL_KERNEL, []), "trial")
+        queue = cl.CommandQueue(self.context)
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, (len(values), 1), (1, 1), (0, 2))
+        cl.enqueue_copy(queue, values, buffer)
+        if not np.array_equal(values, expected):
+            raise DeviceError("a trial kernel gave a wrong result")
 
 
 @cache

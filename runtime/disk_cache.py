@@ -1,0 +1,57 @@
+"""Keeps what is slow to make in the user's own cache folder. A cache that cannot be read or written only costs time."""
+
+import hashlib
+import os
+import pickle
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TypeVar, cast
+
+import platformdirs
+
+from backpass.runtime.atomic import atomic_write
+
+MOST_ENTRIES = 200  # of each kind
+T = TypeVar("T")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("BACKPASS_CACHE") or platformdirs.user_cache_path("backpass"))
+
+
+def remembered(kind: str, key: object, make: Callable[[], T]) -> T:
+    """What `make` returned for a key with this `repr`, in any process. If it raises, nothing is kept."""
+    folder = cache_root() / kind
+    path = folder / hashlib.sha256(ascii((sys.version, key)).encode()).hexdigest()
+    with suppress(Exception):  # a damaged pickle may raise anything
+        return cast(T, pickle.loads(path.read_bytes()))
+    value = make()
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            pickle.dump(value, file)
+        for old in sorted(os.scandir(folder), key=lambda entry: entry.stat().st_mtime)[:-MOST_ENTRIES]:
+            os.remove(old)
+    return value
+
+
+def forget(kind: str) -> None:
+    shutil.rmtree(cache_root() / kind, ignore_errors=True)
+
+
+@cache
+def text_digest(*packages: str) -> str:
+    """Stands for these packages in a key, so that neither an upgrade nor an edit can meet a stale entry."""
+    digest = hashlib.sha256()
+    for package in packages:
+        for folder, _, names in sorted(os.walk(import_module(package).__path__[0])):
+            for name in sorted(names):
+                if name.endswith((".py", ".j2", ".lark", ".nn")):
+                    with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                        digest.update(file.read())
+    return digest.hexdigest()
