@@ -4,6 +4,7 @@ import pytest
 
 import backpass
 from backpass import cache
+from backpass.runtime import disk_cache
 
 SOURCE = "const c = 2\ninput x: real\noutput y = c * x"
 
@@ -35,6 +36,6 @@ def test_a_damaged_or_unwritable_cache_changes_no_result(compilations, tmp_path,
 
 
 def test_the_oldest_modules_make_room(compilations, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_MODULES", 2)
+    monkeypatch.setattr(disk_cache, "MOST_ENTRIES", 2)
     assert [y_at_1(consts={"c": c}) for c in range(4)] == [0, 1, 2, 3]
     assert len(list((tmp_path / "modules").iterdir())) == 2

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import backpass
+from backpass.datasets.fashion import SYSTEM_FOLDER as FOLDER
 
 pytestmark = pytest.mark.slow
 
-FOLDER = Path("/usr/share/datasets/fashion-mnist")
 RBM = (Path(__file__).parents[2] / "examples" / "rbm.nn").read_text(encoding="utf-8")
 
 

@@ -58,7 +58,7 @@ def test_a_broken_install_does_not_count_and_can_be_redone(rattler, failure, rai
 
 def test_a_missing_rattler_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(DeviceError, match=r'pip install "\.\[install\]"'):
+    with pytest.raises(DeviceError, match=r"extra `install` with: .*pip install .*py-rattler"):
         install.install_driver()
 
 

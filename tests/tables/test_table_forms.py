@@ -136,5 +136,5 @@ def test_a_sheet_can_be_chosen(read, tmp_path):
 def test_a_missing_library_is_named(read, monkeypatch):
     monkeypatch.delitem(sys.modules, "backpass.runtime.tables.workbook", raising=False)
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(backpass.DataError, match=r'python_calamine.*pip install "\.\[tables\]"'):
+    with pytest.raises(backpass.DataError, match=r"python_calamine.*extra `tables`.*pip install .*python-calamine"):
         read(FORMS["xlsx"])
