@@ -5,18 +5,18 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from backpass import build, tabular
 from backpass.built import Built
 from backpass.compiler.diagnostics import did_you_mean
-from backpass.compiler.elaborate.model import SizesNeeded
+from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
 from backpass.energies import CHAINS, STEPS, Likelihood
 from backpass.runtime.chains import LogPartition
-from backpass.runtime.core.dataset import checked_parameters
+from backpass.runtime.core.dataset import by_input_name, checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
 from backpass.runtime.core.errors import CompileError, DataError, Error, TrainingError
 from backpass.runtime.core.functions import Array
@@ -29,6 +29,9 @@ from backpass.runtime.tables.encoding import Encoding
 from backpass.runtime.tables.sources import is_table
 from backpass.sizes import sizes_from
 from backpass.tuning import tuning_from
+
+if TYPE_CHECKING:
+    from backpass.confusion import Confusion
 
 
 class Frame(Protocol):
@@ -108,8 +111,10 @@ class Model:
         return self._run.weights_are_finite()
 
     def set_params(self, params: Values) -> None:
-        """Replaces the named parameters, or none if one does not fit."""
-        checked = checked_parameters(self._run.spec, params)
+        """Replaces the named parameters and states, or none if one does not fit."""
+        spec, state = self._run.spec, self._run.state
+        states = {name: state[name].shape for name in params if name in state and "/" not in name}
+        checked = checked_parameters(replace(spec, parameters=states | spec.parameters), params)
         forget_stopping(self._run.state)
         for name, value in checked.items():
             self._run.state[name] = value
@@ -193,10 +198,13 @@ class Model:
     def _with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return self._encoding.with_labels(outputs) if self._encoding else outputs
 
+    def _predicted_from(self) -> set[str] | None:
+        routine = self._run.spec.predict
+        return {key.partition("/")[0] for key in routine.reads} if routine else None
+
     def predict(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
-        routine = self._run.spec.predict
-        arrays, _ = self._rows(data, {key.partition("/")[0] for key in routine.reads} if routine else None)
+        arrays, _ = self._rows(data, self._predicted_from())
         return self._with_labels(self._run.predict(arrays, _checked_seed(seed)))
 
     def evaluate(self, data: Data, seed: int | None = None) -> dict[str, float]:
@@ -206,6 +214,38 @@ class Model:
     def gradients(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """The last stage's gradients, with these rows as one training batch. Changes nothing."""
         return self._run.gradients(self._rows(data)[0], _checked_seed(seed))
+
+    def arrays(self, data: Data, names: Collection[str] | None = None) -> dict[str, Array]:
+        """The inputs that `predict` reads, or those named, as the model sees them: what ONNX takes for a table."""
+        wanted = names or self._predicted_from() or set()
+        rows = by_input_name(self._rows(data, wanted)[0], wanted)
+        return {name: np.asarray(values) for name, values in rows.items() if name in wanted}
+
+    def confusion(
+        self, data: Data, output: str | None = None, target: str | None = None, seed: int | None = None
+    ) -> "Confusion":
+        """Counts the rows by their true class, the input `target`, and by the class that `output` predicts."""
+        from backpass.confusion import count_confusion
+
+        return count_confusion(self._run, self._rows(data)[0], self._encoding, output, target, _checked_seed(seed))
+
+    def explain(self, format: str = "text") -> str:
+        """The forward pass, the derived backward pass and the update, as "text", "latex" or "html"."""
+        from backpass.compiler.explain.formats import explain
+
+        return explain(self._built.request, format)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from backpass.compiler.explain.page import notebook_view
+
+        return notebook_view(self._made.request if isinstance(self._made, Built) else self._request)
+
+    def export(self, path: str | os.PathLike[str], only: Collection[str] | None = None) -> None:
+        """Writes a NumPy module (.py) or ONNX (.onnx) for all outputs or `only` some, or the weights (.safetensors)."""
+        from backpass.export import export
+
+        export(self._built, self._encoding, path, only)
 
     def sample(self, count: int = 64, steps: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """The outputs that need no input, and each energy's units after so many rounds of Gibbs sampling."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from backpass.compiler.elaborate.model import SizesNeeded
+from backpass.compiler.open_sizes import SizesNeeded
 from backpass.runtime.core.dataset import by_input_name, numbers
 from backpass.runtime.core.errors import DataError
 

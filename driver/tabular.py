@@ -7,18 +7,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from backpass.compiler import pipeline
-from backpass.compiler.elaborate.model import OpenInput, SizesNeeded
-from backpass.compiler.ir.node import Node
-from backpass.compiler.ir.program import Program, inputs_of
-from backpass.compiler.ir.reductions import Softmax
+from backpass.compiler.open_sizes import OpenInput, SizesNeeded
 from backpass.compiler.pipeline import Request
-from backpass.compiler.syntax import tree
-from backpass.compiler.syntax.qualifiers import read_qualifiers
 from backpass.runtime.core.errors import CompileError
 from backpass.runtime.tables.encoding import Declared, Encoding
 from backpass.runtime.tables.sources import is_table, open_table
 
 if TYPE_CHECKING:
+    from backpass.compiler.ir.node import Node
+    from backpass.compiler.ir.program import Program
     from backpass.runtime.tables.table import Table
 
 
@@ -53,11 +50,14 @@ def _is_in(table: "Table", each: Declared) -> bool:
     return each.rest or all(table.find(key) for key in each.columns or (each.name,))
 
 
-def _elaborated(request: Request) -> Program:
+def _elaborated(request: Request) -> "Program":
     return pipeline.elaborated(request, pipeline.parse(request))
 
 
 def _declared(request: Request) -> list[Declared]:
+    from backpass.compiler.syntax import tree
+    from backpass.compiler.syntax.qualifiers import read_qualifiers
+
     try:
         types: dict[str, OpenInput] = {}
         program = _elaborated(request)
@@ -87,6 +87,9 @@ def _declared(request: Request) -> list[Declared]:
 
 def with_outputs(request: Request, encoding: Encoding) -> Encoding:
     """Finds the outputs that count a mapping's classes: those that grow when its size does."""
+    from backpass.compiler.ir.program import inputs_of
+    from backpass.compiler.ir.reductions import Softmax
+
     program = _elaborated(request)
     users = {each.mapping: name for name, each in encoding.inputs.items() if each.mapping and each.kind == "class"}
     grown = {}
@@ -112,6 +115,6 @@ def with_outputs(request: Request, encoding: Encoding) -> Encoding:
     return encoding
 
 
-def _count(node: Node) -> int:
+def _count(node: "Node") -> int:
     """The classes that a value chooses among, or has a score for."""
     return node.kind.classes or (node.shape[0] if node.rank == 1 else 0)

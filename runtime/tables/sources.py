@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from backpass.runtime.core.errors import DataError
+from backpass.runtime.extras import needing
 
 if TYPE_CHECKING:
     from backpass.runtime.tables.table import Table
@@ -15,15 +16,10 @@ def is_table(data: object) -> bool:
 
 
 def open_table(data: Any, sheet: str | None = None) -> "Table":
-    try:
+    with needing("tables", "reading a table", DataError):
         from backpass.runtime.tables import formats
         from backpass.runtime.tables.table import Table
 
         if isinstance(data, Table):
             return data
         return formats.read_file(data, sheet) if isinstance(data, str | os.PathLike) else formats.read_frame(data)
-    except ModuleNotFoundError as error:
-        raise DataError(
-            f"tables need {error.name}, from the extra `tables`; "
-            'in Backpass\'s source folder, run: pip install ".[tables]"'
-        ) from error
