@@ -1,1 +1,1 @@
-"""Times training in Backpass beside JAX, PyTorch and scikit-learn. Run it with `make bench`."""
+"""Times Backpass beside JAX, PyTorch, scikit-learn and ONNX Runtime. Run it with `make bench`."""

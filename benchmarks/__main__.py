@@ -2,97 +2,127 @@
 
 import argparse
 import sys
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-from backpass.runtime.atomic import atomic_write, check_writable
-from benchmarks.cases import STANDARD_CASES, Workload, parse_case, random_cases
-from benchmarks.example_cases import EXAMPLE_CASES, ExampleCase, named_examples
-from benchmarks.example_data import example_data
-from benchmarks.images import DEBIAN_FASHION_MNIST, load_images, training_data
+from backpass.runtime.atomic import check_writable
+from benchmarks import worker
+from benchmarks.families import FAMILIES, WIDEST, named_cases, on_mnist, table_of
+from benchmarks.images import DEBIAN_FASHION_MNIST, load_images
 from benchmarks.lineups import LINEUPS, has_gpu
+from benchmarks.network_cases import random_cases
 from benchmarks.processes import running
-from benchmarks.race import race
-from benchmarks.rbm_cases import STANDARD_RBM_CASES, RbmCase, parse_rbm_case
-from benchmarks.report import details, machine, report
+from benchmarks.race import Entry, race
+from benchmarks.report import machine, publish, refuse_overwriting
+from benchmarks.results import Record, Results, read_results
 from benchmarks.variants import Variants
+from benchmarks.whole_processes import PROCESS_FAMILIES
 
-FAMILIES = {"mlp": STANDARD_CASES, "rbm": STANDARD_RBM_CASES, "examples": EXAMPLE_CASES}
-DEFAULT_FAMILIES = ["mlp", "rbm"]
-FASHION, MNIST = "Fashion-MNIST", "MNIST"
-
-
-def named_cases(text: str) -> list[Workload]:
-    if text.startswith("examples/"):
-        return named_examples(text)
-    return FAMILIES.get(text) or [parse_rbm_case(text) if "/" in text else parse_case(text)]
+DEFAULT_FAMILIES = ["standard", "random", "own", "predict", "runs", "waiting"]
+RANDOM_CASES = 8
+MOST_IMAGES = 20_000  # a case with more rows repeats them
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time a warm training step.")
+    families = ", ".join([*FAMILIES, "random", *PROCESS_FAMILIES])
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=f"Time Backpass beside its peers. The default families are {', '.join(DEFAULT_FAMILIES)}.",
+        epilog="`python -m benchmarks.report` makes tables and a chart from saved results.",
+    )
     add = parser.add_argument
     add("--lineup", choices=LINEUPS, help="default: gpu if there is one, else cpu; gpu-on-cpu is a trial without one")
     everyone = ",".join(LINEUPS["cpu"] | LINEUPS["gpu"])
     add("--only", metavar="NAMES", help=f"some of the line-up's contenders, from {everyone}")
-    cases = "mlp, rbm, examples, 784-256-10@32, 784-500@100/cd10 or examples/vae"
-    add("--case", action="append", default=[], help=f"{cases}; may be repeated")
-    add("--random", type=int, default=0, metavar="N", help="time N random shapes in place of the standard cases")
-    add("--seed", type=int, default=0, help="chooses the random shapes (default: %(default)s)")
+    cases = (
+        "784-256-10@32, 784-256-10@32/tanh/sgd/clip, 784-256@128/dae, 784-400-20@128/vae, 784-500@100/cd10, "
+        "784-256-10@1000/predict or examples/vae"
+    )
+    add("--case", action="append", default=[], help=f"a family ({families}) or a case such as {cases}; may be repeated")
+    add("--random", type=int, metavar="N", help=f"time N random networks; the family has {RANDOM_CASES}")
+    add("--seed", type=int, default=0, help="chooses the random networks (default: %(default)s)")
     add("--rounds", type=int, default=7, help="timed turns for each contender (default: %(default)s)")
     add("--images", type=Path, default=DEBIAN_FASHION_MNIST, metavar="FOLDER", help="IDX files (default: %(default)s)")
     add("--mnist", type=Path, metavar="FOLDER", help="MNIST's train or t10k IDX files; the RBMs then run on both sets")
     add("--search", action="store_true", help="search for each peer's fastest variant again, though one is remembered")
+    add("--save", type=Path, metavar="FILE", help="add each result to this JSON file, in place of the same case's")
     add("--markdown", type=Path, metavar="FILE", help="also write the tables to this file")
     options = parser.parse_args()
 
-    if options.rounds < 1 or options.random < 0:
-        parser.error("--rounds must be at least 1, and --random at least 0")
-    lineup = LINEUPS[options.lineup or ("gpu" if has_gpu() else "cpu")]
+    if options.rounds < 1 or (options.random is not None and options.random < 1):
+        parser.error("--rounds and --random must be at least 1")
+    options.lineup = options.lineup or ("gpu" if has_gpu() else "cpu")
+    lineup = LINEUPS[options.lineup]
     try:
         names = options.only.split(",") if options.only else lineup
         options.contenders = [lineup[name] for name in dict.fromkeys(names)]
     except KeyError as error:
         parser.error(f"no contender is named {error}; choose from {', '.join(lineup)}")
     try:
-        names = options.case or ([] if options.random else DEFAULT_FAMILIES)
-        options.cases = [case for name in names for case in named_cases(name)]
-        options.cases += random_cases(options.random, options.seed)
-        if options.markdown:
-            check_writable(options.markdown)
+        names = dict.fromkeys(options.case + ["random"] * bool(options.random) or DEFAULT_FAMILIES)
+        options.process_families = [PROCESS_FAMILIES[name] for name in names if name in PROCESS_FAMILIES]
+        drawn = random_cases(options.random or RANDOM_CASES, options.seed)
+        groups = [drawn if name == "random" else named_cases(name) for name in names if name not in PROCESS_FAMILIES]
+        options.cases = list(dict.fromkeys(chain(*groups)))
+        options.cases += on_mnist(options.cases) if options.mnist else []
+        refuse_overwriting([options.save], [options.markdown])
+        for path in filter(None, [options.save, options.markdown]):
+            check_writable(path)
+        options.saved = Results(machine(), options.lineup)
+        if options.save and options.save.is_file():
+            options.saved.merge(read_results(options.save))
     except (ValueError, OSError) as error:
         parser.error(str(error))
     return options
 
 
-def main() -> None:
-    options = parse_options()
-    sets = ({MNIST: load_images(options.mnist)} if options.mnist else {}) | {FASHION: load_images(options.images)}
-    rbms = [case for case in options.cases if isinstance(case, RbmCase)]
-    plan = {case: FASHION for case in options.cases if case not in rbms}
-    plan |= {replace(case, images=name): name for name in sets for case in rbms}
-    results, variants = {}, Variants(machine(), options.search)
-    contenders = [each for each in options.contenders if any(case.module(each) for case in plan)]
+def races(options: argparse.Namespace, results: Results) -> Iterator[Record]:
+    """The cases that are timed within a warm process."""
+    sets = {name: load_images(options.mnist if name else options.images) for name in {c.images for c in options.cases}}
+    variants = Variants(results.machine, options.search)
+    contenders = [each for each in options.contenders if any(case.module(each) for case in options.cases)]
     with running(contenders) as (processes, absent):
+        results.contenders |= {
+            each.contender.title: f"{each.ready.version} on {each.ready.device}" for each in processes
+        }
         for contender, reason in absent.items():
             print(f"{contender.title} is left out, since {reason}", file=sys.stderr)
-        if not processes:
-            raise SystemExit("error: no contender can run")
-        for case, name in plan.items():
-            rows = f"{case.rows:,} rows"
-            if isinstance(case, ExampleCase):
-                data = (example_data(case, *sets[name]),)
-            else:
-                data = training_data(case, *sets[name])
-                rows += f", whose values are {(data[0] == 0).mean():.0%} zeros"
-            print(f"{case}: {case.steps_per_fit} steps a fit, on {rows}", file=sys.stderr)
-            results[case] = race(case, processes, data, options.rounds, variants)
-            for entry in results[case].values():
-                print(f"  {details(entry)}", file=sys.stderr)
-    tables = report(results, processes, absent, options.rounds)
-    print(tables)
-    if options.markdown:
-        with atomic_write(options.markdown) as file:
-            file.write(f"{tables}\n".encode())
+            results.contenders[contender.title] = f"**did not run**, since {reason}"
+        for case in options.cases:
+            print(f"{case}: {case.steps_per_fit} steps a fit, on {case.rows:,} rows", file=sys.stderr)
+            data = case.data(*(array[: min(case.rows, MOST_IMAGES)] for array in sets[case.images]))
+            entries = race(case, processes, data, options.rounds, variants)
+            print("\n".join(f"  {entry}" for entry in entries or ["no contender can run it"]), file=sys.stderr)
+            if entries:
+                figures = {entry.process.contender.title: entry.figures for entry in entries}
+                yield Record(table_of(case), str(case), figures, share_of_ceiling(entries) if case == WIDEST else "")
+
+
+def share_of_ceiling(entries: list[Entry]) -> str:
+    subject = next((entry for entry in entries if entry.process.contender.is_subject), None)
+    # The highest of several, since one from a slow spell of the machine would flatter the share.
+    ceiling = subject and max(subject.process.call(worker.ceiling) or 0 for _ in range(5))
+    if not ceiling:
+        return ""
+    rate = WIDEST.flops_per_step / subject.figures.median
+    return (
+        f"Counting the dense products that a step needs, {WIDEST} runs at {rate / 1e9:,.0f} GFLOP/s, which is "
+        f"**{rate / ceiling:.0%}** of the measured multiply-add ceiling of {ceiling / 1e9:,.0f} GFLOP/s."
+    )
+
+
+def main() -> None:
+    options = parse_options()
+    results = Results(machine(), options.lineup)
+    for record in chain(races(options, results), *(family(options) for family in options.process_families)):
+        results.add(record)
+        if options.save:  # at once, so that a run which is cut short loses only one case
+            options.saved.merge(results)
+            options.saved.save(options.save)
+    if not results.records:
+        raise SystemExit("error: no contender can run")
+    publish(results, options.markdown)
 
 
 if __name__ == "__main__":

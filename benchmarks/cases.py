@@ -1,46 +1,56 @@
-"""The networks that are timed, and how long each one trains."""
+"""What the harness needs from a case of any family, and how long a case trains."""
 
-import math
-import random
-import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any, Self
 
 import numpy as np
 
-from benchmarks.contenders import Contender
+from benchmarks.contenders import Contender, Setup
 
 EPOCHS = 3
-LEARNING_RATE = 0.001
+WIDTHS_AND_BATCH = r"([1-9]\d*(?:-[1-9]\d*)+)@([1-9]\d*)"
 
 # A turn does about this much arithmetic at most, so that a wide network takes a second and not a minute.
 FLOPS_PER_TURN = 1.7e11
+FLOPS_PER_TRIAL = FLOPS_PER_TURN / 12  # for a turn in the search for a peer's fastest variant
+UPDATE_FLOPS = 200  # about the arithmetic that takes as long as one weight's update, which waits for memory
+
+Arguments = tuple[np.ndarray | dict[str, np.ndarray], ...]  # of a fit
 
 
 class Workload(ABC):
-    """What the harness needs from a case of any family."""
-
     batch: int
-    score_title: str
     steps_per_epoch: int
     fits_per_turn: int
-    heading = "widths@batch"
-    note = ""
-    images = ""  # the data set's name, in a family that runs on several
-    # Thread pools spin for a while after their last task, and would take cores from the next process.
-    pause_seconds = 0.2
+    package = ""  # within `contenders`
+    traits: frozenset[str] = frozenset()  # words that decide who takes part
+    images = ""  # the data set's name, where it is not the usual one
     searches_variants = True  # else each contender takes its first choices
     prefers_one_thread = False  # for a peer, where there is no search
 
     @abstractmethod
+    def data(self, images: np.ndarray, labels: np.ndarray) -> Arguments:
+        """Rows made from these images. A contender's process cuts or repeats them to the case's `rows`."""
+
+    def score(self, outcome: Any, x: np.ndarray) -> float | None:
+        """How well a fit has trained, from what it returned. This is not timed."""
+        return outcome
+
     def module(self, contender: Contender) -> str | None:
         """The contender's module for this case, unless it cannot take part."""
+        if contender.needs <= self.traits and not contender.lacks & self.traits:
+            return next((name for name in contender.modules if name.rpartition(".")[0] == self.package), None)
+        return None
 
-    @abstractmethod
-    def score(self, outcome: Any, x: np.ndarray) -> float:
-        """How well a fit has trained, from what it returned. This is not timed."""
+    def new_fit(self, module: ModuleType, setup: Setup, variant: dict[str, object]) -> Callable:
+        return module.trainer(self, setup, **variant)
+
+    def shortened(self) -> Self:
+        """The same case, for long enough to tell a peer's variants apart."""
+        return self
 
     @property
     def steps_per_fit(self) -> int:
@@ -51,12 +61,19 @@ class Workload(ABC):
         return self.steps_per_epoch * self.batch
 
 
+@dataclass(frozen=True)
 class ShapedWorkload(Workload):
     """A case of any widths, which trains for as long as its arithmetic allows."""
 
+    flops_per_turn: float = field(default=FLOPS_PER_TURN, kw_only=True)
+
     @property
     @abstractmethod
-    def flops_per_step(self) -> int: ...
+    def step_cost(self) -> int:
+        """In floating-point operations, roughly."""
+
+    def shortened(self) -> Self:
+        return replace(self, flops_per_turn=FLOPS_PER_TRIAL)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -69,66 +86,4 @@ class ShapedWorkload(Workload):
 
     @property
     def _affordable_steps(self) -> int:
-        return int(FLOPS_PER_TURN / self.flops_per_step)
-
-
-@dataclass(frozen=True)
-class Case(ShapedWorkload):
-    """A ReLU network with a softmax output, trained by Adam on cross-entropy."""
-
-    widths: tuple[int, ...]
-    batch: int
-
-    score_title = "Training loss"
-
-    def __str__(self) -> str:
-        return f"{'-'.join(map(str, self.widths))}@{self.batch}"
-
-    @property
-    def layers(self) -> list[tuple[int, int]]:
-        """Each layer's number of inputs and of outputs."""
-        return list(pairwise(self.widths))
-
-    @property
-    def flops_per_step(self) -> int:
-        # Three products a layer, each a multiply and an add for every weight and row.
-        return 6 * sum(inputs * outputs for inputs, outputs in self.layers) * self.batch
-
-    def module(self, contender: Contender) -> str | None:
-        return contender.module
-
-    def score(self, outcome: float, x: np.ndarray) -> float:
-        return outcome
-
-
-STANDARD_CASES = [
-    Case((16, 32, 32, 3), 32),
-    Case((64, 128, 10), 64),
-    Case((784, 256, 128, 10), 32),
-    Case((784, 256, 128, 10), 128),
-    Case((784, 1024, 1024, 10), 512),
-]
-
-
-def parse_case(text: str) -> Case:
-    """The inverse of `str(case)`."""
-    if not re.fullmatch(r"[1-9]\d*(-[1-9]\d*)+@[1-9]\d*", text):
-        raise ValueError(f"{text!r} is not two or more widths and a batch size, such as 784-256-10@32")
-    widths, batch = text.split("@")
-    case = Case(tuple(map(int, widths.split("-"))), int(batch))
-    if case.widths[-1] < 2:
-        raise ValueError(f"the last width of {text!r} counts the classes, so it must be at least 2")
-    return case
-
-
-def random_cases(count: int, seed: int) -> list[Case]:
-    """Shapes that no kernel was tuned for, with one to three hidden layers."""
-    generator = random.Random(seed)
-
-    def log_uniform(low: int, high: int) -> int:
-        return round(math.exp(generator.uniform(math.log(low), math.log(high))))
-
-    return [
-        Case(tuple(log_uniform(3, 2000) for _ in range(generator.randint(3, 5))), log_uniform(1, 1024))
-        for _ in range(count)
-    ]
+        return int(self.flops_per_turn / self.step_cost)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cases import Workload
-from benchmarks.contenders import Contender
+from benchmarks.cases import Arguments, Workload
+from benchmarks.example_data import MAKERS, VOCABULARY
 
 FOLDER = Path(__file__).parents[1] / "examples"
-VOCABULARY = 12_000
 
 SKIPPED = {
     "mlp": "is 784-256-128-10@128",
@@ -24,26 +23,20 @@ class ExampleCase(Workload):
     """One stage of a model file."""
 
     name: str  # the file's stem, then the stage if there are several
-    data: str  # which of `example_data.MAKERS`
+    maker: str  # which of `example_data.MAKERS`
     batch: int
     steps: int  # an epoch; chosen so that a fit takes about 0.1 s on two cores
 
-    heading = "model"
-    score_title = "Training loss"
+    package = "examples"
     fits_per_turn = 1
     searches_variants = False
-    pause_seconds = 0.05  # none of these contenders trains with OpenMP or a threaded BLAS, which spin longest
 
     def __str__(self) -> str:
         return f"examples/{self.name}"
 
     @property
-    def note(self) -> str:
-        skipped = "; ".join(f"{name}.nn {reason}" for name, reason in SKIPPED.items())
-        return (
-            "A step of gensim is as many pairs as one of word2vec.nn's batches; it updates after each pair, and "
-            f"computes no loss. Left out: {skipped}."
-        )
+    def traits(self) -> frozenset[str]:
+        return frozenset({self.name})
 
     @property
     def path(self) -> Path:
@@ -56,7 +49,7 @@ class ExampleCase(Workload):
     @property
     def consts(self) -> dict[str, int]:
         """The rarest words may not occur, so the data alone would give a smaller vocabulary."""
-        return {"vocabulary": VOCABULARY} if self.data == "words" else {}
+        return {"vocabulary": VOCABULARY} if self.maker == "words" else {}
 
     @property
     def steps_per_epoch(self) -> int:
@@ -67,13 +60,12 @@ class ExampleCase(Workload):
         """Waking a second thread costs more than it saves in a step this short."""
         return self.steps >= 200
 
-    def module(self, contender: Contender) -> str | None:
-        if contender.example_module and contender.only_example in (None, self.name):
-            return f"examples.{contender.example_module}"
-        return None
+    def data(self, images: np.ndarray, labels: np.ndarray) -> Arguments:
+        rows = np.arange(self.rows) % len(images)
+        return (MAKERS[self.maker](images[rows], labels[rows].astype(np.int32)),)
 
-    def score(self, outcome: dict[str, float], x: np.ndarray) -> float:
-        return outcome["loss"]
+    def score(self, outcome: dict[str, float], x: np.ndarray) -> float | None:
+        return outcome.get("loss")
 
 
 EXAMPLE_CASES = [

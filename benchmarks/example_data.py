@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from benchmarks.example_cases import VOCABULARY, ExampleCase
 from benchmarks.images import features
 
+VOCABULARY = 12_000
 WINDOW = (-2, -1, 1, 2)
 
 Data = dict[str, np.ndarray]
@@ -58,8 +58,3 @@ MAKERS = {
     "pairs": _pairs,
     "words": _words,
 }
-
-
-def example_data(case: ExampleCase, images: np.ndarray, labels: np.ndarray) -> Data:
-    rows = np.arange(case.rows) % len(images)
-    return MAKERS[case.data](images[rows], labels[rows].astype(np.int32))

@@ -6,20 +6,57 @@ from dataclasses import replace
 
 from backpass.runtime.devices import find_device
 from benchmarks.contenders import Contender, Setup
+from benchmarks.network_cases import EXTRAS
 
+
+def _in_packages(module: str, *packages: str) -> tuple[str, ...]:
+    return module, *(f"{package}.{module}" for package in packages)
+
+
+OWN_CODE = frozenset(EXTRAS)  # JAX is the one peer for these
 BACKPASS = Contender(
-    "Backpass", "backpass_opencl", "backpass_opencl", is_subject=True, example_module="backpass_opencl"
+    "Backpass",
+    _in_packages("backpass_opencl", "rbm", "examples", "predict"),
+    is_subject=True,
+    script="train",
+    caches_code=True,
 )
-JAX = Contender("JAX", "jax_scan", "jax_scan", is_peer=True, example_module="jax_scan")
-TORCH = Contender("PyTorch", "torch_fused", "torch_in_place", is_peer=True)
+PRELUDE = Contender("with the prelude", ("backpass_prelude",), needs=frozenset({"own"}))
+NUMPY = Contender("on NumPy", _in_packages("backpass_numpy", "rbm"), lacks=OWN_CODE, spins=True)
+JAX = Contender(
+    "JAX",
+    (*_in_packages("jax_scan", "rbm", "examples"), "predict.jax_jit"),
+    is_peer=True,
+    script="jax_train",
+    caches_code=True,
+)
+TORCH = Contender(
+    "PyTorch",
+    ("torch_fused", "rbm.torch_in_place", "predict.torch_eager"),
+    is_peer=True,
+    lacks=OWN_CODE,
+    spins=True,
+    script="torch_train",
+)
+SKLEARN = Contender(
+    "scikit-learn",
+    ("sklearn_mlp", "rbm.sklearn_rbm"),
+    is_peer=True,
+    lacks=OWN_CODE | {"long chain", "dae", "vae", "leaky_relu", "elu", "gelu", "silu", "adamw", "adagrad", "rmsprop"},
+    spins=True,
+    script="sklearn_train",
+)
+ONNX = Contender("ONNX Runtime", ("predict.onnx_runtime",), is_peer=True, spins=True)
 
 CPU_LINEUP = {
     "backpass": BACKPASS,
-    "numpy": Contender("Backpass on NumPy", "backpass_numpy", "backpass_numpy"),
+    "prelude": PRELUDE,
+    "numpy": NUMPY,
     "jax": JAX,
     "torch": TORCH,
-    "sklearn": Contender("scikit-learn", "sklearn_mlp", "sklearn_rbm", is_peer=True, has_long_chains=False),
-    "gensim": Contender("gensim", None, None, is_peer=True, example_module="gensim_skip_gram", only_example="word2vec"),
+    "sklearn": SKLEARN,
+    "onnx": ONNX,
+    "gensim": Contender("gensim", ("examples.gensim_skip_gram",), is_peer=True, needs=frozenset({"word2vec"})),
 }
 
 
@@ -28,15 +65,20 @@ def _gpu_lineup(on_gpu: bool) -> dict[str, Contender]:
     graph = "PyTorch graph" if on_gpu else "PyTorch graph's step, not captured"
     peers = {
         "jax": replace(JAX, setup=setup),
-        "torch": replace(TORCH, title="PyTorch eager", setup=setup),
-        "torch-graph": replace(TORCH, title=graph, setup=replace(setup, graph=True)),
+        "torch": replace(TORCH, setup=setup),
+        "torch-graph": replace(
+            TORCH, title=graph, modules=TORCH.modules[:2], setup=replace(setup, graph=True), script=None
+        ),
     }
     with_tf32 = {
-        f"{name}-tf32": replace(peer, title=f"{peer.title}, TF32", setup=replace(peer.setup, tf32=True), is_peer=False)
+        f"{name}-tf32": replace(
+            peer, title=f"{peer.title}, TF32", setup=replace(peer.setup, tf32=True), is_peer=False, script=None
+        )
         for name, peer in peers.items()
     }
-    nvrtc = Contender("Backpass's kernels through NVRTC", "backpass_nvrtc", "backpass_nvrtc", setup, is_subject=True)
-    return {"backpass": replace(BACKPASS, setup=setup)} | ({"nvrtc": nvrtc} if on_gpu else {}) | peers | with_tf32
+    nvrtc = Contender("Backpass's kernels through NVRTC", _in_packages("backpass_nvrtc", "rbm"), setup, is_subject=True)
+    ours = {"backpass": replace(BACKPASS, setup=setup), "prelude": replace(PRELUDE, setup=setup)}
+    return ours | ({"nvrtc": nvrtc} if on_gpu else {}) | peers | with_tf32
 
 
 LINEUPS = {"cpu": CPU_LINEUP, "gpu": _gpu_lineup(on_gpu=True), "gpu-on-cpu": _gpu_lineup(on_gpu=False)}

@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,11 @@ class Process:
     ready: Ready
     executor: ProcessPoolExecutor
 
+    @property
+    def seconds_to_rest(self) -> float:
+        """Thread pools spin for a while after their last task, and would take cores from the next process."""
+        return 0.2 if self.contender.spins and not self.one_thread else 0.02
+
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.executor.submit(function, *arguments).result()
 
@@ -37,11 +42,14 @@ def running(contenders: list[Contender]) -> Iterator[tuple[list[Process], dict[C
     """
     processes, absent = [], {}
     with ExitStack() as stack:
-        for contender in contenders:
-            tries_one = contender.is_peer and contender.setup.style == "cpu" and not contender.only_example
-            threadings = [False, True] if tries_one else [False]
+        starting = [
+            (contender, one_thread, *_start(contender, one_thread, stack))
+            for contender in contenders
+            for one_thread in ([False, True] if _tries_one_thread(contender) else [False])
+        ]
+        for contender, one_thread, executor, preparing in starting:
             try:
-                processes += [_start(contender, one_thread, stack) for one_thread in threadings]
+                processes.append(Process(contender, one_thread, preparing.result(), executor))
             except Unavailable as error:
                 absent[contender] = str(error)
             except ModuleNotFoundError as error:
@@ -49,15 +57,18 @@ def running(contenders: list[Contender]) -> Iterator[tuple[list[Process], dict[C
         yield processes, absent
 
 
+def _tries_one_thread(contender: Contender) -> bool:
+    return contender.is_peer and contender.setup.style == "cpu" and not contender.needs
+
+
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def _start(contender: Contender, one_thread: bool, stack: ExitStack) -> Process:
+def _start(contender: Contender, one_thread: bool, stack: ExitStack) -> tuple[ProcessPoolExecutor, Future[Ready]]:
     executor = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
     # Libraries read these as they load, so the process must inherit them. It starts at the first call.
     with patch.dict(os.environ, SHARE_THE_GPU | (ONE_THREAD if one_thread else {})):
         for name in UNSET_VARIABLES:
             os.environ.pop(name, None)
-        ready = executor.submit(worker.prepare, contender).result()
-    return Process(contender, one_thread, ready, executor)
+        return executor, executor.submit(worker.prepare, contender)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.cases import ShapedWorkload
-from benchmarks.contenders import Contender
+from benchmarks.cases import Arguments, ShapedWorkload
+from benchmarks.images import features
 
 LEARNING_RATE = 0.05
 INITIAL_SCALE = 0.01
@@ -27,20 +27,22 @@ class RbmCase(ShapedWorkload):
     k: int
     images: str = ""
 
-    score_title = "Squared reconstruction error"
-    note = "scikit-learn's BernoulliRBM runs PCD-1, not CD-1, and has no part in a case with more rounds."
+    package = "rbm"
 
     def __str__(self) -> str:
         return f"{self.visible}-{self.hidden}@{self.batch}/cd{self.k} {self.images}".rstrip()
 
     @property
-    def flops_per_step(self) -> int:
+    def step_cost(self) -> int:
         # Two products a round, one to start, and one for each phase's statistics.
         return 2 * (2 * self.k + 3) * self.visible * self.hidden * self.batch
 
-    def module(self, contender: Contender) -> str | None:
-        takes_part = contender.rbm_module and (self.k == 1 or contender.has_long_chains)
-        return f"rbm.{contender.rbm_module}" if takes_part else None
+    @property
+    def traits(self) -> frozenset[str]:
+        return frozenset({"long chain"} if self.k > 1 else ())
+
+    def data(self, images: np.ndarray, labels: np.ndarray) -> Arguments:
+        return ((features(images, self.visible) > 0.5).astype(np.uint8),)
 
     def initial_weights(self) -> Weights:
         W = np.random.default_rng(0).normal(0, INITIAL_SCALE, (self.hidden, self.visible))
@@ -51,9 +53,6 @@ class RbmCase(ShapedWorkload):
         (W, a, b), v = outcome(), x[:SCORED_ROWS].astype(np.float32)
         h = _sigmoid(np.einsum("nv,hv->nh", v, W) + b)
         return float(((_sigmoid(np.einsum("nh,hv->nv", h, W) + a) - v) ** 2).sum(axis=1).mean())
-
-
-STANDARD_RBM_CASES = [RbmCase(64, 100, 10, 1), RbmCase(784, 500, 100, 1), RbmCase(784, 500, 100, 10)]
 
 
 def parse_rbm_case(text: str) -> RbmCase:

@@ -1,93 +1,54 @@
-"""The results, as Markdown."""
+"""Results as Markdown. As a command, it merges saved results, and writes their tables and the chart."""
 
+import argparse
 import platform
 import re
 import statistics
-from collections.abc import Callable
-from itertools import groupby
 from pathlib import Path
 
-from benchmarks.cases import Workload
-from benchmarks.contenders import Contender
-from benchmarks.processes import Process, core_count
-from benchmarks.race import Entry, Results
+from backpass.runtime.atomic import atomic_write
+from benchmarks.processes import core_count
+from benchmarks.results import Record, Results, read_results
+from benchmarks.tables import TABLES, View
 
-Titles = dict[Contender, str]
+WARNINGS = {
+    "gpu": "TF32 rounds a product's operands to 10 bits, so its columns count in no ratio.",
+    "gpu-on-cpu": "**This is the GPU line-up tried on a CPU, which says nothing of a GPU's speed.**",
+}
 
 
-def report(
-    results: dict[Workload, Results], processes: list[Process], absent: dict[Contender, str], rounds: int
-) -> str:
-    present = {process.contender: process.ready for process in processes}
-    setup = [
-        f"- Machine: {machine()}",
-        *(f"- {contender.title}: {ready.version} on {ready.device}" for contender, ready in present.items()),
-        *(f"- {contender.title}: **did not run**, since {reason}" for contender, reason in absent.items()),
+def report(results: Results) -> str:
+    parts = [
+        "A time is the median of its rounds, in float32, and a ratio is the best peer's time over Backpass's.",
+        WARNINGS.get(results.lineup),
+        "\n".join(f"- {name}: {words}" for name, words in ({"Machine": results.machine} | results.contenders).items()),
     ]
-    titles = {each: f"{each.title} ({'GPU' if ready.is_gpu else 'CPU'})" for each, ready in present.items()}
-    families = groupby(results.items(), lambda result: (type(result[0]), result[0].images))
-    opening = [f"Microseconds a training step: whole `fit` calls in float32, the median of {rounds} rounds."]
-    if any(each.setup.tf32 for each in present):
-        opening.append("TF32 rounds a product's operands to 10 bits, so its columns count in no ratio.")
-    if any(each.setup.style == "gpu" and not each.setup.on_gpu for each in present):
-        opening.append("**This is the GPU line-up tried on a CPU, which says nothing of a GPU's speed.**")
-    sections = [
-        " ".join(opening),
-        *(section for _, family in families for section in _family(dict(family), titles)),
-        "\n".join(setup),
-    ]
-    return "\n\n".join(sections)
+    for name, (title, heading, views) in TABLES.items():
+        if records := [record for record in results.records if record.table == name]:
+            tables = [_view(view, heading, records) for view in views]
+            parts += [f"## {title}", *tables[:1], *(record.text for record in records), *tables[1:]]
+    return "\n\n".join(filter(None, parts))
 
 
-def details(entry: Entry) -> str:
-    """One line with the spread of the rounds, and the variant that won."""
-    spread = f"{_microseconds(min(entry.step_seconds))} to {_microseconds(max(entry.step_seconds))}"
-    threads = "one thread" if entry.process.one_thread else "all threads"
-    choices = ", ".join([threads, *(f"{name}={value}" for name, value in entry.variant.items())])
-    return f"{entry.process.contender.title}: {_microseconds(entry.median_seconds)} µs ({spread}); {choices}"
-
-
-def _family(results: dict[Workload, Results], contenders: Titles) -> list[str]:
-    case = next(iter(results))
-    contenders = {each: title for each, title in contenders.items() if any(each in race for race in results.values())}
-    return [
-        _times(results, contenders),
-        f"{case.score_title} at the end, after equally many steps. {case.note}".rstrip(),
-        _table(_header(results, contenders), _rows(results, contenders, _score)),
-    ]
-
-
-def _score(entry: Entry) -> str:
-    return "-" if entry.process.contender.only_example else f"{entry.score:.3g}"
-
-
-def _rows(results: dict[Workload, Results], contenders: Titles, cell: Callable[[Entry], str]) -> list[list]:
-    return [
-        [str(case), *(cell(entries[contender]) if contender in entries else "-" for contender in contenders)]
-        for case, entries in results.items()
-    ]
-
-
-def _times(results: dict[Workload, Results], contenders: Titles) -> str:
-    header = _header(results, contenders)
-    rows = _rows(results, contenders, lambda entry: _microseconds(entry.median_seconds))
-    subject = next((contender for contender in contenders if contender.is_subject), None)
-    speedups = [_speedup(entries, subject) for entries in results.values()]
-    if known := [speedup for speedup in speedups if speedup]:
-        header.append(f"{subject.title} against the best peer")
-        for row, speedup in zip(rows, speedups, strict=True):
-            row.append(f"{speedup:.2f}×" if speedup else "-")
-        rows.append(["**geometric mean**", *[""] * len(contenders), f"**{statistics.geometric_mean(known):.2f}×**"])
-    return _table(header, rows)
-
-
-def _speedup(entries: Results, subject: Contender | None) -> float | None:
-    peers = [entry.median_seconds for contender, entry in entries.items() if contender.is_peer]
-    return min(peers) / entries[subject].median_seconds if peers and subject in entries else None
-
-
-def _header(results: dict[Workload, Results], contenders: Titles) -> list[str]:
-    return [next(iter(results)).heading, *contenders.values()]
+def _view(view: View, heading: str, records: list[Record]) -> str | None:
+    records = [record for record in records if record.figures and record.figures.keys() >= set(view.only)]
+    if not records:
+        return None
+    fullest_first = sorted(records, key=lambda record: -len(record.figures))
+    titles = view.only or dict.fromkeys(title for record in fullest_first for title in record.figures)
+    columns = {heading: [record.case for record in records]} | {
+        title: [view.cell(record.figures[title]) if title in record.figures else "" for record in records]
+        for title in titles
+    }
+    means = {}
+    for name, ratio in view.ratios.items():
+        if known := list(filter(None, ratios := [ratio(record) for record in records])):
+            columns[name] = [f"{each:.2f}×" if each else "" for each in ratios]
+            if view.has_mean and len(known) > 1:
+                means[heading] = f"**geometric mean of {len(known)}**"
+                means[name] = f"**{statistics.geometric_mean(known):.2f}×**"
+    rows = [*zip(*columns.values(), strict=True), *([[means.get(name, "") for name in columns]] if means else [])]
+    return f"{view.caption}\n\n{_table(list(columns), rows)}"
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
@@ -100,14 +61,48 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
     )
 
 
-def _microseconds(seconds: float) -> str:
-    microseconds = seconds * 1e6
-    return f"{microseconds:.1f}" if microseconds < 100 else f"{microseconds:,.0f}"
-
-
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor = model[1] if model else platform.processor()
     cores = core_count()
     return f"{processor}, {cores} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
+
+
+def publish(results: Results, markdown: Path | None) -> None:
+    print(text := report(results))
+    if markdown:
+        with atomic_write(markdown) as file:
+            file.write(f"{text}\n".encode())
+
+
+def refuse_overwriting(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description="Report on saved results.")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="from --save; a case's last record counts")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables to this file")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the standard cases' ratios, as SVG")
+    options = parser.parse_args()
+    try:
+        refuse_overwriting(options.files, [options.markdown, options.chart])
+        results, *others = map(read_results, options.files)
+        for later in others:
+            results.merge(later)
+        publish(results, options.markdown)
+        if options.chart:
+            from benchmarks.chart import draw_chart  # loads Matplotlib
+
+            draw_chart(results, options.chart)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@
 
 - `prepare(setup) -> Ready`, which sets its library up for the process, or raises `Unavailable`;
 - `CHOICES`, the values to try for each keyword of `trainer`, since the fastest depend on the case and the machine
-  (and `GPU_CHOICES`, where some differ in the GPU line-up);
+  (or `choices(case, setup)`, where the values themselves do);
 - `trainer(case, setup, **choices) -> Fit`, which makes a new network.
 """
 
@@ -10,10 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-# Trains for `EPOCHS` more on host arrays x and y, and returns the last epoch's mean loss when all work is done.
-Fit = Callable[[np.ndarray, np.ndarray], float]
+# Trains for `EPOCHS` more on the case's host arrays, and returns the last epoch's mean loss when all work is done.
+Fit = Callable[..., float]
 
 
 class Unavailable(Exception):
@@ -39,11 +37,12 @@ class Setup:
 @dataclass(frozen=True)
 class Contender:
     title: str
-    module: str | None
-    rbm_module: str | None
+    modules: tuple[str, ...]  # at most one in each package; the first has `prepare`
     setup: Setup = Setup()
     is_peer: bool = False  # whether Backpass is measured against it
     is_subject: bool = False  # the first of these that runs is the one that is measured
-    has_long_chains: bool = True
-    example_module: str | None = None
-    only_example: str | None = None  # for a library that trains just one of the models
+    needs: frozenset[str] = frozenset()  # it takes part in a case that has all of these traits,
+    lacks: frozenset[str] = frozenset()  # and none of these
+    spins: bool = False  # whether its idle threads stay busy for long, as those of OpenMP and OpenBLAS do
+    script: str | None = None  # for a run from start to finish: a module in `scripts`, or Backpass's own command
+    caches_code: bool = False  # on disk, so that a second run starts sooner

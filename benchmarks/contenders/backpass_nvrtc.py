@@ -9,9 +9,9 @@ from backpass import build
 from backpass.compiler.pipeline import Request, compile_source
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state
-from benchmarks.cases import EPOCHS, Case
+from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Fit, Ready, Setup, Unavailable
-from benchmarks.contenders.backpass_opencl import model_source
+from benchmarks.network_cases import Network
 from benchmarks.nvrtc.engine import CudaEngine
 from benchmarks.nvrtc.source import profile_for
 
@@ -37,6 +37,6 @@ def train(training: Trainer, data: dict[str, np.ndarray]) -> float:
     return list(training.fit(data, settings={"epochs": EPOCHS}))[-1].values["loss"]
 
 
-def trainer(case: Case, setup: Setup) -> Fit:
-    training = new_trainer(model_source(case), {})
-    return lambda x, y: train(training, {"x": x, "y": y})
+def trainer(case: Network, setup: Setup) -> Fit:
+    training = new_trainer(case.source, {})
+    return lambda *data: train(training, dict(zip(case.inputs, data, strict=True)))

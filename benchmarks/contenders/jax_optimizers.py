@@ -18,6 +18,21 @@ def _momentum(rate, step, w, g, velocity):
     return w - rate * velocity, velocity
 
 
+def _nesterov(rate, step, w, g, velocity):
+    velocity = 0.9 * velocity + g
+    return w - rate * (g + 0.9 * velocity), velocity
+
+
+def _adagrad(rate, step, w, g, total):
+    total = total + g * g
+    return w - rate * g / (jnp.sqrt(total) + 1e-10), total
+
+
+def _rmsprop(rate, step, w, g, square):
+    square = 0.99 * square + 0.01 * g * g
+    return w - rate * g / (jnp.sqrt(square) + EPSILON), square
+
+
 def _adam(rate, step, w, g, mean, square):
     mean, square = BETA1 * mean + (1 - BETA1) * g, BETA2 * square + (1 - BETA2) * g * g
     # Both bias corrections fold into scalars, which leaves one division for each weight.
@@ -29,3 +44,12 @@ def _adam(rate, step, w, g, mean, square):
 SGD = Optimizer(0, lambda rate, step, w, g: (w - rate * g,))
 MOMENTUM = Optimizer(1, _momentum)
 ADAM = Optimizer(2, _adam)
+OPTIMIZERS = {
+    "adam": ADAM,
+    "adamw": Optimizer(2, lambda rate, step, w, *rest: _adam(rate, step, w * (1 - rate * 0.01), *rest)),
+    "sgd": SGD,
+    "momentum": MOMENTUM,
+    "nesterov": Optimizer(1, _nesterov),
+    "adagrad": Optimizer(1, _adagrad),
+    "rmsprop": Optimizer(1, _rmsprop),
+}

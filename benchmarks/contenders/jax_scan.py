@@ -6,55 +6,81 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.cases import EPOCHS, LEARNING_RATE, Case
+from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Fit, Setup
-from benchmarks.contenders.jax_optimizers import ADAM
+from benchmarks.contenders.jax_layers import Layers
+from benchmarks.contenders.jax_optimizers import OPTIMIZERS
 from benchmarks.contenders.jax_setup import compiler_options, prepare
-from benchmarks.contenders.weights import initial_layers
+from benchmarks.contenders.weights import initial_weights
+from benchmarks.network_cases import CLIP, LEARNING_RATE, Network
 
-__all__ = ["CHOICES", "prepare", "trainer"]
-
-CHOICES = {"outputs_first": [False, True], "permute_once": [False, True], "unroll": [1, 2, 4]}
-
-
-def cross_entropy(layers, x, y, outputs_first):
-    for depth, (weights, biases) in enumerate(layers):
-        x = (jax.nn.relu(x) if depth else x) @ (weights.T if outputs_first else weights) + biases
-    return -jnp.sum(jax.nn.log_softmax(x) * jax.nn.one_hot(y, x.shape[1])) / len(y)
+__all__ = ["choices", "prepare", "trainer"]
 
 
-def adam(state, gradients):
-    layers, means, squares, step = state
-    step += 1
-    updated = jax.tree.map(partial(ADAM.update, LEARNING_RATE, step), layers, gradients, means, squares)
-    layers, means, squares = jax.tree.transpose(jax.tree.structure(layers), None, updated)
-    return layers, means, squares, step
+def choices(case: Network, setup: Setup) -> dict[str, list]:
+    noise = {"generator": ["threefry2x32", "rbg"], "draw_for": ["step", "epoch"]} if case.noise else {}
+    return noise | {"outputs_first": [False, True], "permute_once": [False, True], "unroll": [1, 2, 4]}
 
 
-def trainer(case: Case, setup: Setup, outputs_first: bool, permute_once: bool, unroll: int) -> Fit:
+def clipped(gradients):
+    norm = jnp.sqrt(sum(jnp.vdot(g, g) for g in gradients.values()))
+    return {name: g * jnp.minimum(CLIP / norm, 1) for name, g in gradients.items()}
+
+
+def trainer(
+    case: Network,
+    setup: Setup,
+    outputs_first: bool,
+    permute_once: bool,
+    unroll: int,
+    generator: str = "threefry2x32",
+    draw_for: str | None = None,
+) -> Fit:
+    optimizer = OPTIMIZERS[case.optimizer]
+
+    def objective(weights, batch, noise):
+        net = Layers(weights, outputs_first, noise)
+        return case.loss(net, *batch), net.moments
+
+    def draw(key, shape):
+        distribution, count = case.noise
+        return getattr(jax.random, distribution)(key, (*shape, count))
+
     @partial(jax.jit, donate_argnums=0, compiler_options=compiler_options(setup))
-    def run_epoch(state, x, y, order):
+    def run_epoch(state, data, order):
         def gather(rows):
-            return x.at[rows].get(mode="promise_in_bounds"), y.at[rows].get(mode="promise_in_bounds")
+            return [array.at[rows].get(mode="promise_in_bounds") for array in data]
 
         def run_step(state, scanned):
-            batch = scanned if permute_once else gather(scanned)
-            loss, gradients = jax.value_and_grad(cross_entropy)(state[0], *batch, outputs_first)
-            return adam(state, gradients), loss
+            (weights, slots, running, step), (rows, noise) = state, scanned
+            batch = rows if permute_once else gather(rows)
+            noise = draw(noise, (case.batch,)) if draw_for == "step" else noise
+            (loss, moments), gradients = jax.value_and_grad(objective, has_aux=True)(weights, batch, noise)
+            weights, slots, step = dict(weights), dict(slots), step + 1
+            for name, g in (clipped(gradients) if "clip" in case.traits else gradients).items():
+                weights[name], *slots[name] = optimizer.update(LEARNING_RATE, step, weights[name], g, *slots[name])
+            running = jax.tree.map(lambda old, new: old + 0.1 * (new - old), running, moments)
+            return (weights, slots, running, step), loss
 
-        state, losses = jax.lax.scan(run_step, state, gather(order) if permute_once else order, unroll=unroll)
+        noise = None
+        if case.noise:
+            key = jax.random.fold_in(jax.random.key(0, impl=generator), state[-1].astype(jnp.int32))
+            noise = jax.random.split(key, len(order)) if draw_for == "step" else draw(key, order.shape)
+        state, losses = jax.lax.scan(run_step, state, (gather(order) if permute_once else order, noise), unroll=unroll)
         return state, losses.mean()
 
-    layers = jax.tree.map(jnp.array, initial_layers(case, outputs_first))
-    state = layers, jax.tree.map(jnp.zeros_like, layers), jax.tree.map(jnp.zeros_like, layers), jnp.float32(0)
-    generator = np.random.default_rng(0)  # On a CPU, NumPy shuffles faster than jax.random does.
+    weights = initial_weights(case, outputs_first)
+    slots = {name: [np.zeros_like(w) for _ in range(optimizer.slots)] for name, w in weights.items()}
+    running = {name: np.stack([0 * w, w]) for name, w in weights.items() if name.endswith(".gamma")}
+    state = jax.device_put((weights, slots, running, np.float32(0)), may_alias=False)
+    shuffler = np.random.default_rng(0)  # On a CPU, NumPy shuffles faster than jax.random does.
 
-    def fit(x: np.ndarray, y: np.ndarray) -> float:
+    def fit(*data: np.ndarray) -> float:
         nonlocal state
-        x, y = jax.device_put((x, y))
+        data = jax.device_put(data)
         for _ in range(EPOCHS):
-            order = generator.permutation(len(x)).astype(np.int32).reshape(-1, case.batch)
-            state, loss = run_epoch(state, x, y, order)
+            order = shuffler.permutation(case.rows).astype(np.int32).reshape(-1, case.batch)
+            state, loss = run_epoch(state, data, order)
         jax.block_until_ready(state)
         return float(loss)
 

@@ -8,8 +8,9 @@ import sklearn
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from benchmarks.cases import EPOCHS, LEARNING_RATE, Case
+from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Fit, Ready, Setup
+from benchmarks.network_cases import LEARNING_RATE, Mlp
 
 CHOICES = {}
 
@@ -20,9 +21,13 @@ def prepare(setup: Setup) -> Ready:
     return Ready(sklearn.__version__, "cpu", False)
 
 
-def trainer(case: Case, setup: Setup) -> Fit:
+def trainer(case: Mlp, setup: Setup) -> Fit:
     classifier = MLPClassifier(
         hidden_layer_sizes=case.widths[1:-1],
+        activation="logistic" if case.activation == "sigmoid" else case.activation,
+        solver="adam" if case.optimizer == "adam" else "sgd",
+        momentum=0 if case.optimizer == "sgd" else 0.9,
+        nesterovs_momentum=case.optimizer == "nesterov",
         alpha=0,
         batch_size=case.batch,
         learning_rate_init=LEARNING_RATE,
@@ -33,6 +38,11 @@ def trainer(case: Case, setup: Setup) -> Fit:
     )
 
     def fit(x: np.ndarray, y: np.ndarray) -> float:
-        return float(classifier.fit(x, y).loss_)
+        if np.bincount(y, minlength=case.widths[-1]).all():
+            return float(classifier.fit(x, y).loss_)
+        classifier.warm_start = False  # which would refuse the classes that have no row, as `fit` would drop them
+        for _ in range(EPOCHS):
+            classifier.partial_fit(x, y, classes=np.arange(case.widths[-1]))
+        return float(classifier.loss_)
 
     return fit

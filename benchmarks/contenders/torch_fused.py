@@ -1,53 +1,77 @@
-"""PyTorch with fused Adam, and without the overhead of modules or a DataLoader."""
+"""PyTorch with a fused optimizer, and without the overhead of a DataLoader."""
 
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
 import torch
-from torch.nn import functional
 
-from benchmarks.cases import EPOCHS, LEARNING_RATE, Case
+from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Fit, Setup
 from benchmarks.contenders.torch_graph import GraphedTraining
+from benchmarks.contenders.torch_layers import Layers
 from benchmarks.contenders.torch_setup import device_of, prepare, wait
-from benchmarks.contenders.weights import initial_layers
+from benchmarks.contenders.weights import initial_weights
+from benchmarks.network_cases import LEARNING_RATE, Network
 
-__all__ = ["CHOICES", "prepare", "trainer"]
-
-CHOICES = {"outputs_first": [False, True], "permute_once": [False, True]}
+__all__ = ["choices", "prepare", "trainer"]
 
 
-def trainer(case: Case, setup: Setup, outputs_first: bool, permute_once: bool) -> Fit:
-    device = device_of(setup)
-    layers = [
-        [torch.tensor(array, device=device, requires_grad=True) for array in layer]
-        for layer in initial_layers(case, outputs_first)
-    ]
-    tensors = [tensor for layer in layers for tensor in layer]
-    optimizer = torch.optim.Adam(tensors, lr=LEARNING_RATE, fused=True, capturable=setup.graph and setup.on_gpu)
+def choices(case: Network, setup: Setup) -> dict[str, list]:
+    noise = {"generator": ["torch", "numpy"]} if case.noise and setup.style == "cpu" else {}
+    return noise | {"outputs_first": [False, True], "permute_once": [False, True]}
+
+
+def optimizer_class(name: str, setup: Setup) -> Callable[..., torch.optim.Optimizer]:
+    capturable = setup.graph and setup.on_gpu
+    return {
+        "adam": partial(torch.optim.Adam, fused=True, capturable=capturable),
+        "adamw": partial(torch.optim.AdamW, fused=True, capturable=capturable),
+        "sgd": partial(torch.optim.SGD, fused=True),
+        "momentum": partial(torch.optim.SGD, momentum=0.9, fused=True),
+        "nesterov": partial(torch.optim.SGD, momentum=0.9, nesterov=True, fused=True),
+        "adagrad": partial(torch.optim.Adagrad, **{"foreach" if setup.on_gpu else "fused": True}),
+        "rmsprop": partial(torch.optim.RMSprop, foreach=True, capturable=capturable),  # it has no fused form
+    }[name]
+
+
+def noise_maker(case: Network, device: str, generator: str) -> Callable[[], torch.Tensor]:
+    (distribution, count), random = case.noise, np.random.default_rng(0)
+    if generator == "torch":
+        return partial({"uniform": torch.rand, "normal": torch.randn}[distribution], case.batch, count, device=device)
+    draw = {"uniform": random.random, "normal": random.standard_normal}[distribution]
+    return lambda: torch.from_numpy(draw((case.batch, count), np.float32))
+
+
+def trainer(case: Network, setup: Setup, outputs_first: bool, permute_once: bool, generator: str = "torch") -> Fit:
+    device, weights = device_of(setup), initial_weights(case, outputs_first)
+    net = Layers(
+        {name: torch.tensor(w, device=device, requires_grad=True) for name, w in weights.items()}, outputs_first
+    )
+    optimizer = optimizer_class(case.optimizer, setup)(net.weights.values(), lr=LEARNING_RATE)
+    draw = case.noise and noise_maker(case, device, generator)
     torch.manual_seed(0)
 
-    def logits(x):
-        for depth, (weights, biases) in enumerate(layers):
-            x = torch.addmm(biases, x.relu_() if depth else x, weights.T if outputs_first else weights)
-        return x
-
-    def shuffled_batches(x, y):
-        order = torch.randperm(len(x), device=device)
+    def shuffled_batches(data):
+        order = torch.randperm(case.rows, device=device)
         if permute_once:
-            return zip(x.index_select(0, order).split(case.batch), y[order].split(case.batch), strict=True)
-        return ((x.index_select(0, rows), y.index_select(0, rows)) for rows in order.split(case.batch))
+            return zip(*(tensor.index_select(0, order).split(case.batch) for tensor in data), strict=True)
+        return ([tensor.index_select(0, rows) for tensor in data] for rows in order.split(case.batch))
 
-    def step(inputs, labels):
-        loss = functional.cross_entropy(logits(inputs), labels)
+    def step(*batch):
+        net.noise = draw and draw()
+        loss = case.loss(net, *batch)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         return loss.detach()
 
-    def eager_fit(x, y):
-        x, y = x.to(device), y.to(device)
+    def eager_fit(*data):
+        data = [tensor.to(device) for tensor in data]
         for _ in range(EPOCHS):
-            losses = [step(*batch) for batch in shuffled_batches(x, y)]
+            losses = [step(*batch) for batch in shuffled_batches(data)]
         wait(setup)
         return torch.stack(losses).mean().item()
 
     fit = GraphedTraining(case, setup, step).fit if setup.graph else eager_fit
-    return lambda x, y: fit(torch.from_numpy(x), torch.from_numpy(y).long())
+    return lambda x, *labels: fit(torch.from_numpy(x), *(torch.from_numpy(y).long() for y in labels))

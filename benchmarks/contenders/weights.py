@@ -1,16 +1,18 @@
 """Initial weights for the peers whose networks are written by hand."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from benchmarks.cases import Case
+import backpass
+from benchmarks.network_cases import Network
 
 
-def initial_layers(case: Case, outputs_first: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each layer's weights and biases: Glorot-uniform and zero, as Backpass's `dense` makes them."""
-    generator = np.random.default_rng(0)
-    layers = []
-    for inputs, outputs in case.layers:
-        bound = np.sqrt(6 / (inputs + outputs))
-        weights = generator.uniform(-bound, bound, (outputs, inputs) if outputs_first else (inputs, outputs))
-        layers.append((weights.astype(np.float32), np.zeros(outputs, np.float32)))
-    return layers
+def initial_weights(case: Network, outputs_first: bool) -> dict[str, np.ndarray]:
+    """Backpass's, by name, so that all train the same network."""
+    return {name: np.array(w if outputs_first else w.T, order="C") for name, w in _parameters(case.source).items()}
+
+
+@lru_cache(maxsize=1)
+def _parameters(source: str) -> dict[str, np.ndarray]:
+    return backpass.compile(source, device="numpy").params

@@ -1,15 +1,13 @@
 """gensim's skip-gram with negative sampling, on every core, and on the same pairs as word2vec.nn."""
 
-import math
-
 import gensim
 import numpy as np
 
 from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Ready, Setup
 from benchmarks.contenders.examples import Fit
-from benchmarks.example_cases import VOCABULARY, ExampleCase
-from benchmarks.example_data import WINDOW, Data
+from benchmarks.example_cases import ExampleCase
+from benchmarks.example_data import VOCABULARY, WINDOW, Data
 from benchmarks.processes import core_count
 
 CHOICES = {}
@@ -45,6 +43,6 @@ def trainer(case: ExampleCase, setup: Setup) -> Fit:
                 [text[i : i + SENTENCE].astype(str).tolist() for i in range(0, len(text), SENTENCE)] * EPOCHS
             )
         model.train(sentences, total_examples=len(sentences), epochs=1)
-        return {"loss": math.nan}
+        return {}
 
     return fit

@@ -1,4 +1,4 @@
-"""Backpass's NumPy back end: shown for scale, and part of no ratio."""
+"""Backpass's NumPy back end, which is compared with scikit-learn alone."""
 
 from benchmarks.contenders.rbm.backpass_opencl import trainer
 

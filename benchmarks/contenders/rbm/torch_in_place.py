@@ -10,8 +10,9 @@ from benchmarks.contenders.torch_graph import GraphedTraining
 from benchmarks.contenders.torch_setup import device_of, wait
 from benchmarks.rbm_cases import LEARNING_RATE, RbmCase
 
-CHOICES = {"generator": ["numpy", "rand", "bernoulli"], "hidden_first": [False, True]}
-GPU_CHOICES = {"generator": ["rand", "bernoulli"]}
+
+def choices(case: RbmCase, setup: Setup) -> dict[str, list]:
+    return {"generator": [*["numpy"] * (setup.style == "cpu"), "rand", "bernoulli"], "hidden_first": [False, True]}
 
 
 def trainer(case: RbmCase, setup: Setup, generator: str, hidden_first: bool) -> Fit:
