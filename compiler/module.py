@@ -23,10 +23,13 @@ class BackEndCode:
     imports: list[str] = field(default_factory=list)
 
 
-def numpy_code(derived: Derived) -> BackEndCode:
+def numpy_code(derived: Derived, split: Sequence[str] = ()) -> BackEndCode:
+    """The routines that are `split` run on one rank's part of each batch."""
     classes = [name for name, node in derived.program.inputs.items() if node.kind.classes]
     functions = [write_function(routine, classes) for routine in derived.batch_routines]
-    return BackEndCode("NumPyEngine", "It needs only NumPy.", functions)
+    text = "".join(f"{name} = on_own_rows({name})\n\n\n" for name in split)
+    imports = ["from backpass.runtime.ranks.rows import on_own_rows"] * bool(split)
+    return BackEndCode("NumPyEngine", "It needs only NumPy.", functions, text, imports)
 
 
 def write_module(derived: Derived, code: BackEndCode, filename: str, dtype: str, standalone: bool) -> str:

@@ -28,6 +28,7 @@ class Request:
     dtype: str = "float32"
     profile: Profile | None = None  # the device to make kernels for, or None for NumPy
     standalone: bool = False  # whether a NumPy module embeds the runtime, or imports it
+    ranks: int = 1  # that split each training batch
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,16 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
     from backpass.compiler.ir.printer import routines_text
     from backpass.compiler.module import numpy_code, write_module
     from backpass.compiler.passes.simplify import simplifier
+    from backpass.compiler.passes.split_batch import pack_exchanges, split_batch
     from backpass.compiler.passes.touched_rows import update_touched_rows
 
+    split = [stage.step.name for stage in derived.stages if request.ranks > 1]
+    derived = derived.mapped(lambda routine: split_batch(routine, request.ranks) if routine.name in split else routine)
     derived = derived.mapped(lambda routine: update_touched_rows(routine.rewritten(simplifier())))
     if until == "simplify":
         return Compiled(routines_text(derived.batch_routines))
     if request.profile is None:
-        code = numpy_code(derived)
+        code = numpy_code(derived.mapped(pack_exchanges), split)
     else:
         from backpass.compiler.opencl_target.emit import opencl_code
         from backpass.compiler.opencl_target.schedule import plans_text, schedule

@@ -16,6 +16,7 @@ from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state
 from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
+from backpass.runtime.ranks.world import world
 from backpass.runtime.recovery import Diverged, RecoveringTrainer
 from backpass.tuning import known_tuning
 
@@ -40,8 +41,10 @@ class Built:
             return request
         return replace(request, profile=replace(request.profile, tuning=known_tuning(request, self.device)))
 
-    def trainer(self, settings: dict[str, dict[str, str]]) -> Trainer:
-        """Other settings, by stage, make another module, which trains the same state."""
+    def trainer(self, settings: dict[str, dict[str, str]], on_ranks: bool = False) -> Trainer:
+        """Other settings, by stage, make another module, which trains the same state. So do several ranks."""
+        if on_ranks and world().size > 1:
+            return self._rank_trainer(settings)
         key = repr(settings) if any(settings.values()) else ""
         if key not in self._trainers:
             request = self._tuned(replace(self.request, settings=settings))
@@ -49,6 +52,23 @@ class Built:
             if plain.profile != self.request.profile:  # a saved run has one tuning, so all its modules must
                 self._use(plain, build.spec_of(compiled_once(plain).text), self.run.engine)
             self._trainers[key] = RecoveringTrainer(Run(spec, self.run.engine))
+        self._keeps_tuning = True
+        return self._trainers[key]
+
+    def _rank_trainer(self, settings: dict[str, dict[str, str]]) -> Trainer:
+        """Every rank runs rank 0's kernels, whatever its own device, since they add up each other's memory."""
+        from backpass.runtime.ranks.cores import own_cores
+        from backpass.runtime.ranks.training import RankTrainer, require_same
+
+        request, cores = replace(self.request, settings=settings), len(own_cores())
+        require_same("model, constants, settings and dtype", replace(request, filename="", profile=None))
+        require_same("back end (NumPy or OpenCL)", request.profile is None)
+        profile = request.profile
+        if profile and self.device.opencl and self.device.opencl.is_cpu:
+            profile = replace(profile, workers=min(profile.workers, cores))
+        request = replace(request, profile=world().from_first(profile), ranks=world().size)
+        if (key := repr(request)) not in self._trainers:
+            self._trainers[key] = RankTrainer(build.spec_of(compiled_once(request).text), self.run.engine)
         self._keeps_tuning = True
         return self._trainers[key]
 

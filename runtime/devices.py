@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
 from backpass.runtime.core.errors import DeviceError
+from backpass.runtime.ranks.launch import launch
 
 if TYPE_CHECKING:
     from backpass.runtime.opencl.discovery import OpenCLDevice
 
-INSTALL_ADVICE = "`backpass devices --install` installs an OpenCL driver for the CPU"
+INSTALL_ADVICE = (
+    "`backpass devices --install` installs an OpenCL driver for the CPU"
+    if sys.platform == "linux"
+    else "the maker of your GPU or CPU has an OpenCL driver for it"
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,14 @@ def gpu_advice() -> list[str]:
 def _best_opencl() -> Device | None:
     # A trial costs a kernel build, so stop at the first device that passes.
     ranked = sorted(opencl_devices().items(), key=lambda pair: pair[1].rank, reverse=True)
-    return next((device for device, opencl in ranked if opencl.fault is None), None)
+    working = ((device, opencl) for device, opencl in ranked if opencl.fault is None)
+    device, best = next(working, (None, None))
+    if not (best and best.is_gpu and (turn := launch().local_rank)):
+        return device
+    # The ranks on one machine take its GPUs in turn. One driver's, since two may list the same GPU.
+    kind = best.handle.platform, best.rank[:2]
+    gpus = [device for device, opencl in ranked if (opencl.handle.platform, opencl.rank[:2]) == kind]
+    return find_device(gpus[turn % len(gpus)].spec)
 
 
 def _numbered_opencl(number: int) -> Device:

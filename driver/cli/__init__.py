@@ -12,7 +12,7 @@ from backpass.runtime.core.errors import CompileError, Error
 
 # Each is a module of this package with `configure(parser)` and `run(args) -> int`.
 COMMANDS = {
-    "new": "write a first model for a table",
+    "new": "copy an example with its data, or write a first model for a table",
     "check": "check a model, and list its inputs, outputs and parameters",
     "explain": "show a model's backward pass, as text, LaTeX or a web page",
     "compile": "write a model as a Python module, for NumPy or OpenCL",
