@@ -1,0 +1,148 @@
+"""`backpass.sklearn`: scikit-learn's own checks, its tools, and the same answers as the plain interface."""
+
+import multiprocessing
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib import Parallel, delayed, parallel_config
+from sklearn.datasets import load_iris, make_regression
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import backpass
+from backpass.runtime.devices import find_device
+from backpass.sklearn import Classifier, Regressor, Transformer
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TRAIN = "\ntrain {{\n minimize {}\n optimizer = adam(lr = rate)\n epochs = 30\n}}"
+START = "const hidden = 8\nconst rate = 0.05\ninput x: real[n]\nh = tanh(dense(standardize(x), hidden))\n"
+CLASSIFIER = START + "input y: class(k)\noutput p = softmax(dense(h, k))" + TRAIN.format("-log(p[y])")
+REGRESSOR = START + "input y: real[m]\noutput guess = dense(h, m)" + TRAIN.format("sum((guess - y)^2)")
+ENCODER = START + "output code = h\noutput again = dense(h, n)" + TRAIN.format("sum((again - standardize(x))^2)")
+
+X, CODES = load_iris(return_X_y=True)
+NAMES = np.array(["setosa", "versicolor", "virginica"])[CODES]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        pytest.param(Classifier(CLASSIFIER, hidden=6), id="classifier"),
+        pytest.param(Regressor(REGRESSOR), id="regressor"),
+        pytest.param(Transformer(ENCODER, epochs=2), id="transformer"),
+        pytest.param(Classifier(EXAMPLES / "logistic_regression.nn", epochs=20), id="binary", marks=pytest.mark.slow),
+        pytest.param(Regressor(EXAMPLES / "linear_regression.nn", epochs=20), id="scalar", marks=pytest.mark.slow),
+    ],
+)
+def test_scikit_learns_own_checks_pass(estimator):
+    results = check_estimator(estimator.set_params(device="numpy"), on_fail=None)
+    assert len(results) > 40
+    assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("device", ["numpy", "opencl"])
+def test_a_classifier_is_the_plain_model_with_labels(device):
+    fitted = Classifier(CLASSIFIER, device=device, random_state=3, hidden=5, batch=50).fit(pd.DataFrame(X), NAMES)
+    plain = backpass.compile(CLASSIFIER, device, seed=3, consts={"hidden": 5})
+    assert plain.fit({"x": X, "y": CODES}, batch=50) == fitted.history_
+    np.testing.assert_allclose(fitted.predict_proba(X), plain.predict({"x": X})["p"], rtol=1e-5)
+    assert pickle.loads(pickle.dumps(fitted)).score(X, NAMES) > 0.95
+
+
+def test_linear_models_end_where_scikit_learns_do():
+    rows, y = make_regression(60, 3, noise=5, random_state=0)
+    ours = Regressor(EXAMPLES / "linear_regression.nn", device="numpy", epochs=300).fit(rows, y)
+    np.testing.assert_allclose(ours.predict(rows), LinearRegression().fit(rows, y).predict(rows), atol=1e-2)
+    rows, y = StandardScaler().fit_transform(X[50:]), NAMES[50:]
+    ours = Classifier(EXAMPLES / "logistic_regression.nn", device="numpy", decay=0.1).fit(rows, y)
+    theirs = LogisticRegression(C=0.1, tol=1e-8).fit(rows, y)
+    np.testing.assert_allclose(ours.predict_proba(rows), theirs.predict_proba(rows), atol=1e-3)
+
+
+def test_a_transformer_names_its_columns_in_a_pipeline():
+    steps = make_pipeline(Transformer(ENCODER, device="numpy", hidden=2), Classifier(CLASSIFIER, device="numpy"))
+    steps.set_output(transform="pandas").fit(pd.DataFrame(X, columns=list("abcd")), NAMES)
+    assert list(steps[1].feature_names_in_) == ["transformer0", "transformer1"]
+    assert Transformer(ENCODER, device="numpy", output="again").fit_transform(X).shape == X.shape
+
+
+@pytest.mark.slow
+def test_a_search_in_two_processes_agrees_with_one_after_opencl_has_started():
+    steps = make_pipeline(StandardScaler(), Classifier(CLASSIFIER, device="opencl"))
+    grid = {"classifier__epochs": [0, 30]}
+    alone, shared = (GridSearchCV(steps, grid, cv=2, n_jobs=n, error_score="raise").fit(X, NAMES) for n in (1, 2))
+    assert shared.best_params_ == {"classifier__epochs": 30}
+    np.testing.assert_allclose(*(search.cv_results_["mean_test_score"] for search in (alone, shared)), atol=0.02)
+
+
+@pytest.mark.slow
+def test_a_worker_keeps_to_its_share_of_the_cores():
+    with parallel_config("loky", inner_max_num_threads=1):
+        [(is_cpu, cores)] = Parallel(2)([delayed(lambda: ((cl := find_device("opencl").opencl).is_cpu, cl.cores))()])
+    assert cores == 1 or not is_cpu
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_gets_an_error_and_does_not_hang():
+    find_device("opencl")
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(backpass.DeviceError, match="forked"):
+        pool.apply_async(Classifier(CLASSIFIER, device="opencl").fit, (X, NAMES)).get(timeout=60)
+
+
+def test_classes_that_the_rows_lack_get_no_column():
+    fitted = Classifier(CLASSIFIER, device="numpy", k=5, epochs=0).fit(X, NAMES)
+    p = fitted.model_.predict({"x": X})["p"][:, :3]
+    np.testing.assert_allclose(fitted.predict_proba(X), p / p.sum(axis=1, keepdims=True), rtol=1e-5)
+
+
+def test_scores_are_preferred_to_a_choice_and_only_probabilities_pass_as_such():
+    source = START + "input y: class(k)\na = dense(h, k)\noutput best = argmax(a)\noutput a"
+    source += TRAIN.format("-log(softmax(a)[y])")
+    scores, choice = (Classifier(source, device="numpy", output=name).fit(X, NAMES) for name in (None, "best"))
+    assert scores.output_ == "a"
+    assert list(scores.predict(X)) == list(choice.predict(X))
+    with pytest.raises(ValueError, match="'a' is not a probability"):
+        scores.predict_proba(X)
+
+
+def test_other_inputs_go_by_name_and_a_constant_hides_a_setting():
+    source = "const l2 = 0\ninput row: real[n]\ninput t: real\ninput weight: real\nparam c: real = 0\n"
+    source += "output guess = c + l2\ntrain {\n minimize weight * (c - t)^2\n optimizer = sgd(lr = 0.2)\n}"
+    fitted = Regressor(source, x_input="row", y_input="t", device="numpy", l2=100)
+    fitted.fit([[0], [0]], [0, 4], weight=[1, 3])
+    assert fitted.predict([[0]]) == pytest.approx(103)
+
+
+def test_optional_inputs_take_gaps_and_unlabelled_rows():
+    source = "input x: real[n] optional\ninput y: class(k) optional\nconst rate = 0.1\n"
+    source += "output p = softmax(dense(x, k))" + TRAIN.format("-known(y) * log(p[y])")
+    rows, y = X.copy(), np.where(np.arange(len(X)) % 2, -1, CODES + 7)
+    rows[0, 0] = np.nan
+    assert set(Classifier(source, device="numpy").fit(rows, y).predict(rows)) == {7, 8, 9}
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"hiden": 3}, "no constant or setting 'hiden'; did you mean 'hidden'"),
+        ({"y_input": "label"}, "no input 'label'; it has x, y"),
+        ({"output": "q"}, r"no output 'q' that suits a Classifier.* p: real\[3\]"),
+        ({"k": 2}, r"y has 3 classes, but the input 'y' is class\(2\)"),
+        ({"n": 9}, "each row needs 9 values"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing_fitted(params, message):
+    estimator = Classifier(CLASSIFIER, device="numpy", epochs=0).fit(X, NAMES)
+    with pytest.raises(backpass.Error, match=message):
+        estimator.set_params(**params).fit(X, NAMES)
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)
