@@ -5,9 +5,9 @@ import json
 import sys
 from pathlib import Path
 
+from backpass.datasets import fashion
 from backpass.runtime.core.errors import Error
 from backpass.runtime.devices import find_device
-from benchmarks.images import DEBIAN_FASHION_MNIST
 from benchmarks.report import machine
 from gallery.entries import ENTRIES
 from gallery.page import page
@@ -23,7 +23,8 @@ def parse_options() -> argparse.Namespace:
     add("--page", action="store_true", help=f"only rewrite the page, from the results in {BUILD}")
     add("--reuse", action="store_true", help=f"measure and draw the models saved in {BUILD}; train only the others")
     add("--device", default="opencl", help="default: %(default)s")
-    add("--images", type=Path, default=DEBIAN_FASHION_MNIST, metavar="FOLDER", help="IDX files (default: %(default)s)")
+    images = fashion.find() or fashion.SYSTEM_FOLDER
+    add("--images", type=Path, default=images, metavar="FOLDER", help="IDX files (default: %(default)s)")
     add("--text", type=Path, metavar="FILE", help="the King James text (default: what Debian's `bible` prints)")
     options = parser.parse_args()
     if unknown := [name for name in options.entries if name not in ENTRIES]:

@@ -7,7 +7,7 @@ from gallery.entries import ENTRIES
 INTRODUCTION = """# Gallery
 
 The models of an introductory course, each a short file in [examples/](../examples). `make gallery` trains them all on
-OpenCL and writes this page.
+OpenCL and writes this page. `backpass new EXAMPLE` copies one out, with data to train it on.
 
 | command | does |
 |---|---|

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import backpass
-from gallery.datasets import fashion_paths, read_fashion
+from backpass.datasets.fashion import paths as fashion_paths
+from gallery.datasets import read_fashion
 
 BUILD, PICTURES = Path("build/gallery"), Path("docs/gallery")
 

@@ -1,15 +1,13 @@
 """Models that put like things near each other."""
 
-from collections import Counter
-
 import numpy as np
 
-from gallery.datasets import CLOTHES, read_words
+from backpass.datasets.tasks import balanced_pairs
+from backpass.datasets.words import word_pairs
+from gallery.datasets import CLOTHES, read_text
 from gallery.pictures import plot
-from gallery.problems import balanced_pairs
 
 NEIGHBOURS = {"gold": "silver", "east": "north", "three": "two"}
-WINDOW, LEAST_COUNT = 2, 5
 
 
 def siamese(studio):
@@ -34,17 +32,13 @@ def word2vec(studio):
     Skip-gram on the King James text, with a window of 2, over the words that occur at least five times. Neighbours are
     by the cosine of their vectors, nearest first.
     """
-    words = read_words(studio.text)
-    vocabulary = [word for word, count in Counter(words).most_common() if count >= LEAST_COUNT]
+    vocabulary, pairs = word_pairs(read_text(studio.text))
     index = {word: number for number, word in enumerate(vocabulary)}
     if missing := {*NEIGHBOURS, *NEIGHBOURS.values()} - index.keys():
         raise SystemExit(f"error: the text has too little of '{min(missing)}'; is it the King James Bible?")
-    text = np.array([index[word] for word in words if word in index], np.int32)
-    earlier = np.concatenate([text[:-gap] for gap in range(1, WINDOW + 1)])
-    later = np.concatenate([text[gap:] for gap in range(1, WINDOW + 1)])
-    model = studio.train("word2vec", {"word": np.r_[earlier, later], "context": np.r_[later, earlier]})
+    model = studio.train("word2vec", pairs)
     vectors = model.params["E"] / np.linalg.norm(model.params["E"], axis=1, keepdims=True)
-    studio.figure("words; pairs", f"{len(vocabulary):,}; {2 * len(earlier):,}")
+    studio.figure("words; pairs", f"{len(vocabulary):,}; {len(pairs['word']):,}")
     for word, expected in NEIGHBOURS.items():
         nearest = [vocabulary[number] for number in np.argsort(-vectors @ vectors[index[word]])[1:6]]
         studio.figure(f"nearest to *{word}*", ", ".join(nearest), f"*{expected}* among them", expected in nearest)

@@ -2,16 +2,12 @@
 
 import numpy as np
 
+from backpass.datasets import tasks
 from backpass.pictures import filters
 from gallery import problems
 from gallery.pictures import grid, plot
 
-LABELS = 1000
 REMEDIES = {"L1": "lasso=1e-4", "L2": "decay=1e-3", "dropout": "rate=0.5", "augmentation": "shift=1"}
-
-
-def _labelled(studio):
-    return {name: column[:LABELS] for name, column in studio.fashion.items()}
 
 
 def regularisation(studio):
@@ -20,7 +16,7 @@ def regularisation(studio):
     One network learns the first 1,000 images by heart, and then has each remedy in turn. Overfitting shows as
     confident mistakes, so the figure to lower is the cross-entropy on the test images.
     """
-    few = _labelled(studio)
+    few = tasks.few_rows(studio.fashion)
     models = {"no remedy": studio.train("regularisation", few)}
     models |= {name: studio.train("regularisation", few, "--set", how, label=name) for name, how in REMEDIES.items()}
     models["early stopping"] = studio.train("early_stopping", few)
@@ -45,14 +41,14 @@ def semi_supervised(studio):
     Only the first 1,000 of the 60,000 images keep their labels. The other rows add little here; the next entry has
     the clear case.
     """
-    x, y, test = studio.fashion["x"], studio.fashion["y"].astype(int), studio.fashion_test
+    test = studio.fashion_test
 
     def accuracy(model):
         return (model.predict({"x": test["x"]})["p"].argmax(1) == test["y"]).mean()
 
-    data = {"x": x, "y": np.where(np.arange(len(y)) < LABELS, y, -1)}
+    data = tasks.few_labels(studio.fashion)
     studio.at_least("accuracy", accuracy(studio.train("semi_supervised", data)), 0.81)
-    alone = studio.train("semi_supervised", _labelled(studio), label="alone")
+    alone = studio.train("semi_supervised", tasks.few_rows(studio.fashion), label="alone")
     studio.figure("from the labelled rows alone", accuracy(alone))
 
 

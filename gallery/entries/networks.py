@@ -3,6 +3,7 @@
 import numpy as np
 from sklearn.linear_model import Ridge
 
+from backpass.datasets.tasks import doubtful_labels, overlaid
 from gallery.pictures import grid
 
 SHIRT = 6
@@ -32,18 +33,12 @@ def regression(studio):
     grid(studio.picture("Test images, and the same with the lower half predicted"), test["x"] / 255, completed)
 
 
-def _overlaid(data):
-    other = np.random.default_rng(0).permutation(len(data["y"]))
-    tags = np.eye(10, dtype=bool)[data["y"]]
-    return {"x": np.maximum(data["x"], data["x"][other]), "tags": tags | tags[other]}
-
-
 def multilabel(studio):
     """Multi-label network.
 
     Two images are laid over each other, and ten sigmoid outputs say which classes are there.
     """
-    train, test = _overlaid(studio.fashion), _overlaid(studio.fashion_test)
+    train, test = overlaid(studio.fashion), overlaid(studio.fashion_test)
     model = studio.train("mlp_multilabel", train)
     scores = Ridge().fit(train["x"] / np.float32(255), train["tags"]).predict(test["x"] / np.float32(255))
     linear = ((scores >= np.sort(scores)[:, [-2]]) == test["tags"]).all(1).mean()
@@ -76,6 +71,6 @@ def weights(studio):
     compare(
         "shirts recognised", accuracy("rare", rare, shirts, "--set", "balance=0"), accuracy("balanced", rare, shirts)
     )
-    noisy = {"x": x, "y": (y + rows % 2) % 10, "weight": ones}
-    doubted = noisy | {"weight": np.where(rows % 2, 0.05, 1)}
+    doubted = doubtful_labels({"x": x, "y": y})
+    noisy = doubted | {"weight": ones}
     compare("accuracy after wrong labels", accuracy("noisy", noisy, test), accuracy("doubted", doubted, test))
