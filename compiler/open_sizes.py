@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from backpass.compiler.diagnostics import Mistake, Span, compile_error
 from backpass.runtime.core.errors import CompileError
@@ -34,3 +34,8 @@ class SizesNeeded(CompileError):
         super().__init__(str(compile_error(Mistake(advice.format(name), span) for name, span in sizes.items())))
         self.sizes, self.open_inputs, self.inputs = list(sizes), open_inputs, inputs
         self.program = program  # the part of it that needs none of them
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves out `program`, so that reading it loads no compiler stage."""
+        kept = {name: value for name, value in vars(self).items() if name != "program"}
+        return CompileError.__new__, (SizesNeeded, *self.args), kept

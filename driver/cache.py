@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Compiled, Request, compile_source
 from backpass.runtime.disk_cache import T, remembered, text_digest
 
@@ -13,4 +14,15 @@ def answered_once(kind: str, request: Request, answer: Callable[[Request], T]) -
 
 
 def compiled_once(request: Request) -> Compiled:
-    return answered_once("modules", request, compile_source)
+    """A model with open sizes asks for them in every run, so that answer is kept too."""
+    answer = answered_once("modules", request, _module_or_sizes)
+    if isinstance(answer, SizesNeeded):
+        raise answer
+    return answer
+
+
+def _module_or_sizes(request: Request) -> Compiled | SizesNeeded:
+    try:
+        return compile_source(request)
+    except SizesNeeded as needed:
+        return needed
