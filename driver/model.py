@@ -2,8 +2,8 @@
 
 import operator
 import os
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -23,8 +23,10 @@ from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
 from backpass.runtime.devices import Device, find_device
+from backpass.runtime.ranks.ending import failing_together
 from backpass.runtime.recovery import Diverged
 from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write_saved
+from backpass.runtime.streaming.holding import lazy_if_large
 from backpass.runtime.tables.encoding import Encoding
 from backpass.runtime.tables.sources import is_table
 from backpass.sizes import sizes_from
@@ -113,7 +115,7 @@ class Model:
     def set_params(self, params: Values) -> None:
         """Replaces the named parameters and states, or none if one does not fit."""
         spec, state = self._run.spec, self._run.state
-        states = {name: state[name].shape for name in params if name in state and "/" not in name}
+        states = {name: state[name].shape for name in params if name in state and not name.startswith("run/")}
         checked = checked_parameters(replace(spec, parameters=states | spec.parameters), params)
         forget_stopping(self._run.state)
         for name, value in checked.items():
@@ -127,16 +129,19 @@ class Model:
         stage: str | None = None,
         progress: Callable[[Progress], object] | None = None,
         resume: bool = False,
+        ranks: bool = False,
         **settings: Any,
     ) -> list[dict[str, Any]]:
         """Trains, and returns one dict for each epoch. Settings replace the model's own, for this call.
 
         With `resume`, it finishes the fit that was under way when the model was saved or interrupted.
+        With `ranks`, all the processes of an MPI launch make this call with the same data, and split each batch.
         """
         before = self._made, self._encoding
         try:
-            data, valid = self._meet(data, valid)
-            return self._train(data, valid, stage, progress, resume, settings)
+            with failing_together() if ranks else nullcontext():
+                data, valid = self._meet(data, valid)
+                return self._train(data, valid, stage, progress, resume, ranks, settings)
         except Error:
             if isinstance(self._made, Built) and "run/stage" not in self._run.state:
                 self._made, self._encoding = before  # a first fit that is refused fixes no size, column or label
@@ -148,6 +153,7 @@ class Model:
         if is_table(valid) and encoding is None:
             raise DataError("the validation rows are a table, so the training rows must be one too")
         held_out = None if valid is None else tabular.rows(self._request, valid, encoding)[0]
+        held_out = held_out and lazy_if_large(held_out, self._request.dtype)
         if isinstance(self._made, SizesNeeded):
             consts = {**self._request.consts, **sizes_from(arrays, self._made)}
             self._made = Built(replace(self._request, consts=consts), self.device, self._seed)
@@ -162,6 +168,7 @@ class Model:
         stage: str | None,
         progress: Callable[[Progress], object] | None,
         resume: bool,
+        ranks: bool,
         settings: dict[str, Any],
     ) -> list[dict[str, Any]]:
         stages = [each.name for each in self._run.spec.stages]
@@ -173,7 +180,8 @@ class Model:
             name: _whole_number(name, settings.pop(name)) for name in ("epochs", "shuffle") if name in settings
         }
         by_stage = dict.fromkeys([stage] if stage else stages, build.as_sources(settings))
-        reports = self._built.trainer(by_stage).fit(data, valid, stage, progress is not None, loop_settings, resume)
+        trainer = self._built.trainer(by_stage, ranks)
+        reports = trainer.fit(data, valid, stage, progress is not None, loop_settings, resume)
         history = []
         try:
             for report in reports:
@@ -193,7 +201,7 @@ class Model:
         arrays, encoding = tabular.rows(request, data, self._encoding, wanted)
         if self._is_fitted and encoding and not (self._encoding or encoding.is_plain):
             raise DataError("this model was trained on arrays, so a table for it may hold no labels, only numbers")
-        return arrays, encoding
+        return lazy_if_large(arrays, request.dtype), encoding
 
     def _with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return self._encoding.with_labels(outputs) if self._encoding else outputs
@@ -206,6 +214,12 @@ class Model:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
         arrays, _ = self._rows(data, self._predicted_from())
         return self._with_labels(self._run.predict(arrays, _checked_seed(seed)))
+
+    def predict_pieces(self, data: Data, seed: int | None = None) -> Iterator[dict[str, Array]]:
+        """What `predict` gives, some rows at a time: for outputs that memory cannot hold."""
+        arrays, _ = self._rows(data, self._predicted_from())
+        for outputs in self._run.predict_pieces(arrays, _checked_seed(seed)):
+            yield self._with_labels(outputs)
 
     def evaluate(self, data: Data, seed: int | None = None) -> dict[str, float]:
         """The last stage's loss, and each metric whose inputs were given."""

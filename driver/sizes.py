@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from backpass.compiler.open_sizes import SizesNeeded
-from backpass.runtime.core.dataset import by_input_name, numbers
+from backpass.runtime.core.dataset import by_input_name, rows_of_numbers
 from backpass.runtime.core.errors import DataError
+from backpass.runtime.core.lazy import Rows, small_slices
 
 
 def sizes_from(data: Mapping[str, Any], needed: SizesNeeded) -> dict[str, str]:
     """Constants for the open sizes. An axis decides its size; otherwise the largest class does."""
     data = by_input_name(data, needed.inputs)
-    arrays = {name: numbers(data[name], f"the input '{name}'") for name in needed.open_inputs if name in data}
-    if any(array.size == 0 for array in arrays.values()):
+    arrays = {name: rows_of_numbers(data[name], f"the input '{name}'") for name in needed.open_inputs if name in data}
+    if any(0 in array.shape for array in arrays.values()):
         raise DataError("the training data has no rows")
     found: dict[str, int] = {}
     for name, array in arrays.items():
@@ -23,8 +24,7 @@ def sizes_from(data: Mapping[str, Any], needed: SizesNeeded) -> dict[str, str]:
     classes: dict[str, int] = {}
     for name, array in arrays.items():
         if isinstance(size := needed.open_inputs[name].classes, str):
-            largest = np.max(array, where=np.isfinite(array), initial=0)
-            classes[size] = max(classes.get(size, 0), int(largest) + 1)
+            classes[size] = max(classes.get(size, 0), _largest(array) + 1)
     found = classes | found
     for name, declared in needed.open_inputs.items():
         for size in declared.sizes:
@@ -36,6 +36,11 @@ def sizes_from(data: Mapping[str, Any], needed: SizesNeeded) -> dict[str, str]:
                 )
                 raise DataError(f"the size '{size}' comes from the training data, but {lack}; set it as a constant")
     return {size: str(value) for size, value in found.items()}
+
+
+def _largest(array: Rows) -> int:
+    pieces = (array[rows] for rows in small_slices(len(array), math.prod(array.shape[1:]))) if array.shape else [array]
+    return max(int(np.max(piece, where=np.isfinite(piece), initial=0)) for piece in pieces)
 
 
 def _axes(declared: list[str | int], row: tuple[int, ...], known: Mapping[str, int]) -> dict[str, int]:

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from backpass.runtime.array_formats import read_array, unknown_format
 from backpass.runtime.core.errors import DataError
+from backpass.runtime.core.lazy import Rows
+from backpass.runtime.streaming.holding import mapped_if_small
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Any]  # arrays, which are lazy if memory cannot hold them
 
 GZIP_MAGIC = b"\x1f\x8b"
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -70,7 +71,7 @@ def read_data(sources: Iterable[DataSource]) -> Arrays:
             if name in data:
                 raise DataError(f"input {name} is given twice: in {origins[name]} and in {source.path}")
             data[name], origins[name] = values, source.path
-    return data
+    return mapped_if_small(data)
 
 
 def _read_source(source: DataSource) -> Arrays:
@@ -87,12 +88,12 @@ def _read_source(source: DataSource) -> Arrays:
     return {name: values}
 
 
-def _read_single(file: BufferedReader, path: Path) -> NDArray[Any]:
+def _read_single(file: BufferedReader, path: Path) -> Rows:
     size = path.stat().st_size if path.is_file() else math.inf  # a pipe has no size
     if file.peek(2).startswith(GZIP_MAGIC):
         with gzip.GzipFile(fileobj=file) as unzipped:
             return read_array(unzipped, str(path), size * MOST_DEFLATE_RATIO)
-    return read_array(file, str(path), size)
+    return read_array(file, str(path), size, is_file=path.is_file())
 
 
 def _read_npz(file: BufferedReader, source: DataSource) -> Arrays:
@@ -115,6 +116,6 @@ def _choose_member(members: dict[str, zipfile.ZipInfo], name: str, path: Path) -
     raise DataError(f"{path} has no array named {name}; it holds {', '.join(members)}")
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> NDArray[Any]:
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Rows:
     with archive.open(member) as stream:
         return read_array(cast(BufferedIOBase, stream), f"{member.filename} in {path}", member.file_size)

@@ -4,16 +4,15 @@ import copy
 import math
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from backpass.runtime.core.errors import DataError, closest
 from backpass.runtime.core.functions import Array
+from backpass.runtime.core.lazy import LazyArray, Rows, converted, small_slices
+from backpass.runtime.core.order import Subset, kept_and_held
 from backpass.runtime.core.spec import ModelSpec, Port
-
-# Checking a piece that fits the cache reads a large array from memory once, not twice.
-CHECKED_AT_ONCE = 2**16
 
 
 class Dataset:
@@ -23,7 +22,8 @@ class Dataset:
         """`rows` counts only if no input is given."""
         data = by_input_name(data, spec.inputs)
         self.spec = spec
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Rows] = {}
+        self.subset: Subset | None = None  # of the arrays' rows, if not all
         self.given = [name for name in spec.inputs if name in data]
         self.strangers = [name for name in data if name not in spec.inputs]
         for name in self.strangers:
@@ -35,24 +35,33 @@ class Dataset:
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"'{name}' has {length}" for name, length in lengths.items())
             raise DataError(f"the inputs must have the same number of rows, but {counts}")
-        self.rows = max(lengths.values(), default=rows)
+        self.rows = self.stored_rows = max(lengths.values(), default=rows)
 
-    def take(self, rows: Array) -> "Dataset":
-        part = copy.copy(self)
-        part.arrays, part.rows = {key: array[rows] for key, array in self.arrays.items()}, len(rows)
+    @property
+    def is_lazy(self) -> bool:
+        return any(isinstance(array, LazyArray) for array in self.arrays.values())
+
+    def places(self, rows: Array | slice) -> Array | slice:
+        """Where these rows are in the stored arrays."""
+        return rows if self.subset is None else self.subset[rows]
+
+    def take(self, rows: Array | slice) -> "Dataset":
+        """These rows by themselves, in memory."""
+        part, places = copy.copy(self), self.places(rows)
+        part.arrays, part.subset = {key: array[places] for key, array in self.arrays.items()}, None
+        part.rows = part.stored_rows = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
         return part
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset | None"]:
-        """The rows to train on, and those held out. A larger share holds out the same rows and more."""
+        """The rows to train on, and those held out. Both share these arrays."""
         if not share:
             return self, None
         if self.rows < 2:
             raise DataError("one row cannot be split into training and validation rows; set holdout to 0")
-        held, order = (
-            min(max(round(share * self.rows), 1), self.rows - 1),
-            shuffled(self.rows, [seed]),
-        )
-        return self.take(np.sort(order[held:])), self.take(np.sort(order[:held]))
+        kept, held = parts = copy.copy(self), copy.copy(self)
+        for part, subset in zip(parts, kept_and_held(self.rows, share, seed), strict=True):
+            part.subset, part.rows = subset, subset.rows
+        return kept, held
 
     def has(self, names: Iterable[str]) -> bool:
         return not self._missing(names)
@@ -65,44 +74,43 @@ class Dataset:
     def _missing(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.given and not self.spec.inputs[name].optional]
 
-    def array(self, key: str) -> Array:
+    def stored(self, key: str) -> Rows:
         """An input, or its `/known` or `/given` flags. What was not given is zeros, and nothing reported uses it."""
         if key not in self.arrays:
             name, _, flags = key.partition("/")
-            port = self.spec.inputs[name]
-            shape = (self.rows,) if flags == "given" else (self.rows, *port.shape)
+            shape = (self.stored_rows, *(() if flags == "given" else self.spec.inputs[name].shape))
+            if self.is_lazy:
+                return np.broadcast_to(np.uint8(name in self.given), shape)
             self.arrays[key] = np.ones(shape, np.uint8) if name in self.given else np.zeros(shape, np.uint8)
         return self.arrays[key]
 
+    def array(self, key: str) -> Array:
+        """Like `stored`, but only this data set's rows, and in memory."""
+        return np.ascontiguousarray(self.stored(key)[self.places(slice(None))])
+
     def _add(self, name: str, port: Port, given: Any) -> None:
-        array = numbers(given, f"the input '{name}'")
+        what = f"the input '{name}'"
+        array = rows_of_numbers(given, what)
         size = math.prod(port.shape)
-        if array.ndim == 0 or (len(array) and math.prod(array.shape[1:]) != size):
-            advice = "; for one example, add a first axis" if array.size == size else ""
+        if not array.shape or (len(array) and math.prod(array.shape[1:]) != size):
+            advice = "; for one example, add a first axis" if math.prod(array.shape) == size else ""
             raise DataError(
-                f"the input '{name}' is {port}, so each row needs {size} value{'s' * (size != 1)}, "
+                f"{what} is {port}, so each row needs {size} value{'s' * (size != 1)}, "
                 f"but the array's shape is {array.shape}{advice}"
             )
-        array = array.reshape(len(array), *port.shape)
+        array = array.reshape((len(array), *port.shape))
         if port.optional:
-            known = (array == array) & (array != -1 if port.classes else True)
-            self.arrays[f"{name}/known"], array = known.astype(np.uint8), np.where(known, array, 0)
-        if port.kind == "real":
-            stored = array if array.dtype == np.uint8 else _finite(name, array, self.spec.real)
+            self.arrays[f"{name}/known"] = converted(array, lambda some: _known(some, port).astype(np.uint8, "C"))
+            array = converted(array, lambda some: np.where(_known(some, port), some, 0))
+        are_bytes = array.dtype in (np.uint8, bool) if port.kind == "real" else port.classes <= 256
+        dtype = np.uint8 if are_bytes else self.spec.real if port.kind == "real" else np.int32
+        if isinstance(array, LazyArray) and array.dtype == dtype:
+            stored: Rows = array
         else:
-            stored = _whole(name, array, port)
-        self.arrays[name] = np.ascontiguousarray(stored)
-
-
-def shuffled(rows: int, key: list[int]) -> Array:
-    """Sorts the row numbers by random bits. Raw bits, unlike NumPy's shuffle, are the same in each of its versions."""
-    numbers = np.uint64((1 << rows.bit_length()) - 1)
-    keyed = np.random.PCG64(key).random_raw(rows)
-    keyed &= ~numbers
-    keyed |= np.arange(rows, dtype=np.uint64)
-    keyed.sort()
-    keyed &= numbers
-    return keyed.view(np.int64)
+            stored = converted(array, lambda some: _as_type(some, dtype))
+        if not (are_bytes and port.kind == "real"):
+            _check(what, port, array, stored)
+        self.arrays[name] = stored
 
 
 def by_input_name(data: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
@@ -114,6 +122,13 @@ def by_input_name(data: Mapping[str, Any], inputs: Collection[str]) -> dict[str,
     return {name: data[key] if name in inputs else None for name, key in keys.items()}
 
 
+def rows_of_numbers(given: Any, what: str) -> Rows:
+    if isinstance(given, LazyArray):
+        numbers(given[:0], what)
+        return given
+    return numbers(given, what)
+
+
 def numbers(given: Any, what: str) -> Array:
     try:
         array = np.asarray(given)
@@ -121,7 +136,7 @@ def numbers(given: Any, what: str) -> Array:
         raise DataError(f"{what} is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise DataError(f"{what} must hold numbers, but its type is {array.dtype}")
-    if np.ma.is_masked(given):
+    if hasattr(given, "mask") and np.ma.is_masked(given):  # numpy.ma is slow to import
         return np.where(given.mask, np.nan, array)
     return array.astype(np.uint8) if array.dtype == bool else array
 
@@ -144,31 +159,32 @@ def checked_parameters(spec: ModelSpec, given: Mapping[str, Any]) -> dict[str, A
     return checked
 
 
-def _finite(name: str, array: Array, real: Any) -> Array:
-    with np.errstate(over="ignore"):
-        stored = np.ascontiguousarray(array, real)
-    flat = stored.reshape(-1)
-    for start in range(0, len(flat), CHECKED_AT_ONCE):
-        if not np.isfinite(flat[start : start + CHECKED_AT_ONCE]).all():
-            _refuse(name, array, ~np.isfinite(stored), f"which is not a finite {np.dtype(real).name}")
-    return stored
+def _known(values: Array, port: Port) -> Array:
+    known: Array = (values == values) & (values != -1 if port.classes else True)
+    return known
 
 
-def _whole(name: str, array: Array, port: Port) -> Array:
+@np.errstate(over="ignore", invalid="ignore")
+def _as_type(values: Array, dtype: Any) -> Array:
+    return np.ascontiguousarray(values, dtype)
+
+
+def _check(what: str, port: Port, given: Rows, stored: Rows) -> None:
     limit = port.classes or 2
-    with np.errstate(invalid="ignore"):
-        stored = array.astype(np.uint8 if limit <= 256 else np.int32, copy=False)
-    if array.size and not (
-        array.min() >= 0 and array.max() < limit and (array.dtype.kind != "f" or (stored == array).all())
-    ):
-        allowed = f"whole numbers from 0 to {limit - 1}" if port.classes else "0 and 1"
-        _refuse(name, array, (array < 0) | (array >= limit) | (stored != array), f"but {port} takes only {allowed}")
-    return stored
-
-
-def _refuse(name: str, array: Array, bad: Array, reason: str) -> NoReturn:
-    first = np.unravel_index(bad.argmax(), bad.shape)
-    raise DataError(f"the input '{name}' has {array[first]} in row {first[0]} (counting from 0), {reason}")
+    for rows in small_slices(len(given), math.prod(port.shape)):
+        if port.kind == "real":
+            good = np.isfinite(stored[rows])
+        else:
+            values = given[rows]
+            good = (values >= 0) & (values < limit) & (values.dtype.kind != "f" or values == np.floor(values))
+        if not good.all():
+            first = np.unravel_index(good.argmin(), good.shape)
+            allowed = f"whole numbers from 0 to {limit - 1}" if port.classes else "0 and 1"
+            reason = (
+                f"which is not a finite {stored.dtype}" if port.kind == "real" else f"but {port} takes only {allowed}"
+            )
+            row = rows.start + first[0]
+            raise DataError(f"{what} has {given[rows][first]} in row {row} (counting from 0), {reason}")
 
 
 def _listed(names: list[str], joiner: str) -> str:

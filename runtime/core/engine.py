@@ -10,6 +10,7 @@ from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.core.functions import Array, SomeRows
+from backpass.runtime.core.order import Order
 from backpass.runtime.core.spec import Routine
 
 State = MutableMapping[str, Array]
@@ -31,7 +32,7 @@ class Job(Protocol):
 
     seconds_per_step: float  # a cautious guess, before any has been timed
 
-    def begin(self, order: Array | None) -> None:
+    def begin(self, order: Order | None) -> None:
         """Starts a pass over the rows, in this order, with the sums at zero."""
 
     def run(self, clock: Clock, start: int, stop: int) -> None:
@@ -53,6 +54,20 @@ class Engine(Protocol):
         """A function that puts the state back to what it is now, any number of times until the next snapshot."""
 
     def is_finite(self, names: Iterable[str]) -> bool: ...
+
+
+class StoredRows:
+    """Takes batches from where the data lies."""
+
+    def __init__(self, data: Dataset, keys: list[str]) -> None:
+        self.data, self.arrays = data, [data.stored(key) for key in keys]
+
+    def begin(self, order: Order | None) -> None:
+        self.order = order
+
+    def batch(self, place: slice) -> list[Array]:
+        rows = self.data.places(place if self.order is None else self.order[place])
+        return [array[rows] for array in self.arrays]
 
 
 class NumPyEngine:
@@ -79,6 +94,9 @@ class NumPyEngine:
         require_memory(size, f"the values of a batch of {batch:,} rows")
         return NumPyJob(self, routine, data, batch, training)
 
+    def feed(self, data: Dataset, keys: list[str], batch: int) -> StoredRows:
+        return StoredRows(data, keys)
+
 
 class NumPyJob:
     seconds_per_step = 1.0
@@ -87,10 +105,11 @@ class NumPyJob:
         self.state, self.tables, self.code = engine.state, engine.tables, routine.code
         self.batch, self.training, self.rows = batch, training, data.rows
         classes = [name for name, port in data.spec.inputs.items() if port.classes]
-        self.inputs = [(key, data.array(key), int if key in classes else data.spec.real) for key in routine.reads]
+        self.types = {key: int if key in classes else data.spec.real for key in routine.reads}
+        self.feed = engine.feed(data, list(self.types), batch)
 
-    def begin(self, order: Array | None) -> None:
-        self.order = order
+    def begin(self, order: Order | None) -> None:
+        self.feed.begin(order)
         self.totals: dict[str, Any] = {}
         self.results: dict[str, Array] = {}
 
@@ -99,10 +118,10 @@ class NumPyJob:
         for steps_done, first in enumerate(range(start, stop, self.batch)):
             rows = min(self.batch, stop - first)
             place = slice(first, first + rows)
-            picked = place if self.order is None else self.order[place]
-            batch = {key: array[picked].astype(dtype, copy=False) for key, array, dtype in self.inputs}
+            arrays = zip(self.types.items(), self.feed.batch(place), strict=True)
+            batch = {key: array.astype(dtype, copy=False) for (key, dtype), array in arrays}
             step, first_row = (clock.step + steps_done, 0) if self.training else (clock.step, first)
-            now = Clock(clock.seed, clock.stream, step, clock.epoch, first_row, rows)
+            now = Clock(clock.seed, clock.stream, step, clock.epoch, clock.first_row + first_row, rows)
             outputs, means, writes = self.code(self.state, batch, now)
             self._store(writes)
             for name, mean in means.items():

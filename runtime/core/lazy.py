@@ -1,6 +1,7 @@
 """Arrays that are too large to hold, or to convert, all at once."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,6 +43,10 @@ Rows = Array | LazyArray
 
 def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
     return LazyArray(array, convert) if isinstance(array, LazyArray) else convert(array)
+
+
+def row_bytes(array: Rows) -> int:
+    return math.prod(array.shape[1:]) * array.dtype.itemsize
 
 
 def small_slices(rows: int, row_elements: int) -> Iterator[slice]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from backpass.runtime.core.clock import Clock
-from backpass.runtime.core.dataset import Dataset, shuffled
+from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.early_stopping import EarlyStopping
 from backpass.runtime.core.engine import Job, Sums
 from backpass.runtime.core.errors import DataError, TrainingError
+from backpass.runtime.core.order import row_order
 from backpass.runtime.core.run import Run, on_host, run_all_rows
 from backpass.runtime.core.spec import Stage
 
@@ -56,11 +57,12 @@ class Trainer:
     run: Run
     seconds_per_step: dict[str, float] = field(default_factory=dict)
     stopping: EarlyStopping | None = None  # while a stage trains
+    timer: Callable[[], float] = time.perf_counter  # ranks share one, so that they all cut the same runs of steps
 
     def fit(
         self,
-        given: Mapping[str, Any],
-        valid: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | Dataset,
+        valid: Mapping[str, Any] | Dataset | None = None,
         only: str | None = None,
         watched: bool = False,
         settings: Mapping[str, Any] | None = None,
@@ -72,7 +74,8 @@ class Trainer:
         epochs count from where the last fit began, so one that was cut short ends where it would have.
         """
         run, spec = self.run, self.run.spec
-        data, held_out = Dataset(spec, given), None if valid is None else Dataset(spec, valid)
+        data = given if isinstance(given, Dataset) else Dataset(spec, given)
+        held_out = valid if valid is None or isinstance(valid, Dataset) else Dataset(spec, valid)
         stages = [
             (number, replace(stage, **settings) if settings else stage)
             for number, stage in enumerate(spec.stages)
@@ -149,7 +152,7 @@ class Trainer:
         job = run.engine.job(stage.step, data, min(stage.batch, data.rows), training=True)
         self.seconds_per_step.setdefault(stage.name, job.seconds_per_step)
         sent: list[Sent] = []
-        started = time.perf_counter()
+        started = self.timer()
         for latest in self._send_steps(number, stage, data, job):
             sent.append(latest)
             steps, progress = sum(each.steps for each in sent), latest.progress
@@ -158,9 +161,9 @@ class Trainer:
                 continue
             for each in sent:
                 each.progress.values = _checked(run.report(stage.step, each.sums, data, each.rows), each)
-            self.seconds_per_step[stage.name] = (time.perf_counter() - started) / steps
+            self.seconds_per_step[stage.name] = (self.timer() - started) / steps
             yield from (each.progress for each in sent)
-            sent, started = [], time.perf_counter()
+            sent, started = [], self.timer()
 
     def _send_steps(
         self, number: int, stage: Stage, data: Dataset, job: Job, most_steps: int = 2**62
@@ -194,7 +197,3 @@ def _checked(values: dict[str, float], sent: Sent) -> dict[str, float]:
         place = f"in epoch {sent.progress.epoch} of '{sent.progress.stage}', by step {sent.last_step}"
         raise TrainingError(f"the loss became {values['loss']} {place}; try a lower learning rate, or scale the inputs")
     return values
-
-
-def row_order(seed: int, stage: int, epoch: int, rows: int) -> Any:
-    return shuffled(rows, [stage, epoch, seed])

@@ -40,7 +40,7 @@ class Windows:
         stretches, windows, last = self.size // RUN_ROWS, -(-rows // self.size), (rows - 1) // RUN_ROWS
         dealt = np.random.PCG64(key).jumped().random_raw((stretches, windows)).argsort(kind="stable")
         dealt += shuffled(stretches, key)[:, None] * windows
-        self.runs = np.append(dealt.T[dealt.T < last], last)  # which may be short
+        self.runs = np.append(dealt.T[last > dealt.T], last)  # which may be short
         self.latest = -1, self.runs
 
     def __len__(self) -> int:

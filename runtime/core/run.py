@@ -1,6 +1,8 @@
 """A model with its state, and all that can be asked of it outside training."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from backpass.runtime.core.engine import Engine, Job, Sums, require_memory
 from backpass.runtime.core.errors import DataError, TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.spec import HostFunction, ModelSpec, Routine, Stage
+
+PREDICTED_AT_ONCE = 2**20  # elements of inputs and outputs
 
 
 def new_state(spec: ModelSpec, seed: int) -> dict[str, Array]:
@@ -123,13 +127,27 @@ class Run:
         return self.report(routine, self.finished_job(routine, data, self.clock(-1, seed)).sums(), data, data.rows)
 
     def predict(self, given: Mapping[str, Any], seed: int | None = None, rows: int = 1) -> dict[str, Array]:
-        routine, data = self.spec.predict, Dataset(self.spec, given, rows)
+        return self._predict(Dataset(self.spec, given, rows), self.clock(self.count("stage"), seed))
+
+    def predict_pieces(self, given: Mapping[str, Any], seed: int | None = None) -> Iterator[dict[str, Array]]:
+        """What `predict` gives, some rows at a time, unless they depend on each other."""
+        data, clock = Dataset(self.spec, given), self.clock(self.count("stage"), seed)
+        row = sum(math.prod(port.shape) for port in (*self.spec.inputs.values(), *self.spec.outputs.values()))
+        rows = 2 ** min((PREDICTED_AT_ONCE // (row + 1)).bit_length(), 16)  # a power of two, as the batches are
+        if data.rows <= rows or (self.spec.predict and self.spec.predict.whole_batch):
+            yield self._predict(data, clock)
+            return
+        for first in range(0, data.rows, rows):
+            yield self._predict(data.take(slice(first, first + rows)), replace(clock, first_row=first))
+
+    def _predict(self, data: Dataset, clock: Clock) -> dict[str, Array]:
+        routine = self.spec.predict
         if routine is None:
             raise DataError("there is nothing to predict: the model has no output")
         _require_one(routine, data)
         ports = {name: port for name, port in self.spec.outputs.items() if data.has(routine.needs[name])}
         if data.rows:
-            outputs = self.finished_job(routine, data, self.clock(self.count("stage"), seed)).outputs()
+            outputs = self.finished_job(routine, data, clock).outputs()
             self.check_precisions(outputs[name] for name in ports)
         else:
             outputs = {name: np.empty((0, *port.shape)) for name, port in ports.items()}

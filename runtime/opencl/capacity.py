@@ -31,12 +31,11 @@ class Capacity:
                 f"{advice}, a smaller model, or the device numpy"
             )
 
-    def rows_at_once(self, batch: int, rows: int) -> int:
-        """All the rows, or else a whole number of batches."""
+    def most_rows(self, batch: int) -> int:
+        """That the device has room for, beside the model."""
         row = [ORDER_BYTES, *self.port_bytes]
         room = int(SHARE_FOR_DATA * (self.device.memory - sum(self._model_bytes(batch).values())))
-        most = min(room // sum(row), self.device.largest_buffer // max(row))
-        return rows if rows <= most else max(most // batch, 1) * batch
+        return min(room // sum(row), self.device.largest_buffer // max(row), MOST_COUNTED)
 
     def _model_bytes(self, batch: int) -> dict[str, int]:
         return {

@@ -9,6 +9,7 @@ from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Job, State
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.core.functions import Array
+from backpass.runtime.core.lazy import row_bytes
 from backpass.runtime.core.spec import Routine
 from backpass.runtime.devices import find_device
 from backpass.runtime.opencl.capacity import Capacity
@@ -17,9 +18,6 @@ from backpass.runtime.opencl.job import Loaded, OpenCLJob
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.queue import Queue, device_errors
 from backpass.runtime.opencl.residence import ResidentState
-
-# Kernels count rows in 32 bits.
-MOST_ROWS = 2**30
 
 
 class OpenCLEngine:
@@ -36,20 +34,20 @@ class OpenCLEngine:
         kernels: Kernels = routine.code
         if kernels.real == np.float64 and not self.device.has_float64:
             raise DeviceError(f"{self.device.description} has no float64; use float32, or the device numpy")
-        if data.rows > MOST_ROWS:
-            raise DeviceError(f"OpenCL takes at most {MOST_ROWS:,} rows at a time")
-        inputs = [data.array(key) for key in kernels.inputs]
+        input_bytes = [row_bytes(data.stored(key)) for key in kernels.inputs]
         output_bytes = [math.prod(shape) * np.dtype(kernels.real).itemsize for shape in kernels.outputs.values()]
-        capacity = Capacity(self.device, kernels, [*(array[:1].nbytes for array in inputs), *output_bytes])
+        capacity = Capacity(self.device, kernels, [*input_bytes, *output_bytes])
         batch = min(batch, data.rows) if batch else capacity.largest_batch(min(kernels.rows, data.rows))
         is_indivisible = routine.whole_batch and not training
         advice = "these rows form one batch, so use fewer of them" if is_indivisible else "use a smaller batch"
         capacity.require(batch, advice)
-        rows_at_once = capacity.rows_at_once(batch, data.rows)
+        most_rows = capacity.most_rows(batch)
+        is_whole = not data.is_lazy and data.stored_rows <= max(most_rows, batch)
+        piece_rows = None if is_whole else most_rows // 2  # two are there at a time
         with device_errors():
             if kernels not in self.loaded:
                 self.loaded[kernels] = Loaded(kernels, self.queue)
-            return OpenCLJob(self.loaded[kernels], self.resident, inputs, data.rows, batch, rows_at_once)
+            return OpenCLJob(self.loaded[kernels], self.resident, data, batch, piece_rows)
 
     @device_errors()
     def snapshot(self) -> Callable[[], None]:

@@ -1,69 +1,116 @@
 """Gets a job's rows to the device and its outputs back: all at once if they fit, and else in pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 from backpass.runtime.core.clock import Clock
+from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.functions import Array
+from backpass.runtime.core.lazy import row_bytes
+from backpass.runtime.core.order import Order
 from backpass.runtime.opencl.queue import Queue
 
+if TYPE_CHECKING:
+    from backpass.runtime.streaming.pieces import Fill
 
-class Piece(NamedTuple):
-    """Batches that are on the device, as its kernels count them."""
+
+class Batches(NamedTuple):
+    """Rows that are on the device, as its kernels count them."""
 
     clock: Clock
     rows: range
+    order: cl.Buffer
+    ports: Sequence[cl.Buffer]
 
 
 class WholeFeed:
-    def __init__(self, queue: Queue, inputs: list[Array], outputs: list[Array], rows: int) -> None:
-        self.queue, self.inputs, self.outputs, self.rows = queue, inputs, outputs, rows
-        self.ports = [queue.over(array, writable=False) for array in inputs]
-        self.ports += [queue.over(array, writable=True) for array in outputs]
+    def __init__(self, queue: Queue, data: Dataset, keys: Sequence[str], outputs: list[Array]) -> None:
+        # A CPU finds a subset's rows where they lie. Outputs have only the subset's rows, and so their inputs must.
+        if data.subset and (outputs or not queue.device.is_cpu):
+            data = data.take(slice(None))
+        self.queue, self.data, self.outputs = queue, data, outputs
+        self.inputs = [queue.over(np.asarray(data.stored(key)), writable=False) for key in keys]
+        self.results = [queue.over(array, writable=True) for array in outputs]
 
-    def begin(self, order: Array | None) -> None:
-        self.order = self.queue.holding(
-            np.arange(self.rows, dtype=np.int32) if order is None else order.astype(np.int32)
-        )
+    def begin(self, order: Order | None) -> None:
+        rows = np.arange(self.data.rows, dtype=np.int32) if order is None else order[:]
+        self.order = self.queue.holding(np.asarray(self.data.places(rows), np.int32))
 
-    def pieces(self, clock: Clock, rows: range) -> Iterator[Piece]:
-        yield Piece(clock, rows)
+    def batches(self, clock: Clock, rows: range) -> Iterator[Batches]:
+        yield Batches(clock, rows, self.order, [*self.inputs, *self.results])
 
     def fetch(self) -> None:
-        for array, buffer in zip(self.outputs, self.ports[len(self.inputs) :], strict=True):
+        for array, buffer in zip(self.outputs, self.results, strict=True):
             cl.enqueue_copy(self.queue.handle, array, buffer)
 
 
 class PieceFeed:
-    """The host does the shuffling. A piece is whole batches, so every sum and draw is that of a `WholeFeed`."""
+    """The device works on one piece while a thread reads the next into a mapped buffer, which another queue uploads.
 
-    def __init__(self, queue: Queue, inputs: list[Array], outputs: list[Array], rows: int, takes_steps: bool) -> None:
-        self.queue, self.inputs, self.outputs, self.rows, self.takes_steps = queue, inputs, outputs, rows, takes_steps
-        self.ports = [queue.buffer(rows * array[:1].nbytes) for array in (*inputs, *outputs)]
-        self.order = queue.holding(np.arange(rows, dtype=np.int32))
+    No batch is cut, so every sum and draw is that of a `WholeFeed`.
+    """
 
-    def begin(self, order: Array | None) -> None:
-        self.host_order = order
+    def __init__(
+        self, queue: Queue, data: Dataset, keys: Sequence[str], outputs: list[Array], batch: int, most_rows: int
+    ) -> None:
+        from backpass.runtime.streaming.pieces import Pieces
 
-    def pieces(self, clock: Clock, rows: range) -> Iterator[Piece]:
-        """The caller enqueues each piece's launches before it asks for the next."""
-        for first in range(rows.start, rows.stop, self.rows):
-            count = min(self.rows, rows.stop - first)
-            place = slice(first, first + count)
-            picked = place if self.host_order is None else self.host_order[place]
-            # All are gathered before the first copy waits, while the device is still busy with the last piece.
-            for buffer, part in zip(self.ports, [array[picked] for array in self.inputs], strict=False):
-                cl.enqueue_copy(self.queue.handle, buffer, part)
-            step = clock.step + self.takes_steps * (first - rows.start) // rows.step
-            yield Piece(replace(clock, step=step, first_row=clock.first_row + first), range(0, count, rows.step))
-            for array, buffer in zip(self.outputs, self.ports[len(self.inputs) :], strict=True):
-                part = np.empty_like(array[:count])
+        self.queue, self.outputs, self.pieces = queue, outputs, Pieces(data, keys, batch, most_rows)
+        self.uploads = cl.CommandQueue(queue.device.context)
+        self.slots: dict[tuple[int, int], list[cl.Buffer]] = {}
+        self.order: tuple[object, cl.Buffer] | None = None
+
+    def begin(self, order: Order | None) -> None:
+        self.pieces.begin(order)
+
+    def batches(self, clock: Clock, rows: range) -> Iterator[Batches]:
+        """The caller enqueues the launches of each before it asks for the next."""
+        for piece, some in self.pieces.visit(rows, self._open):
+            if not (self.order and self.order[0] is piece):
+                self.order = piece, self.queue.holding(piece.order.result())
+            ports, local = self._slot(piece.slot), slice(some.start - piece.first, some.stop - piece.first)
+            now = replace(clock, first_row=clock.first_row + piece.first)
+            yield Batches(now, range(local.start, local.stop, some.step), self.order[1], ports)
+            for array, buffer in zip(self.outputs, ports[len(self.pieces.arrays) :], strict=True):
+                part, place = np.empty_like(array[: self.pieces.rows]), slice(some.start, some.stop)
                 cl.enqueue_copy(self.queue.handle, part, buffer)
-                array[picked] = part
+                array[place if self.pieces.order is None else self.pieces.order[place]] = part[
+                    piece.order.result()[local]
+                ]
 
     def fetch(self) -> None:
         """Each piece has brought back its own outputs."""
+
+    def _slot(self, slot: int) -> list[cl.Buffer]:
+        rows = self.pieces.rows
+        if (slot, rows) not in self.slots:
+            ports = (*self.pieces.arrays, *self.outputs)
+            self.slots[slot, rows] = [self.queue.buffer(rows * row_bytes(array)) for array in ports]
+        return self.slots[slot, rows]
+
+    def _open(self, slot: int) -> "Fill":
+        """The mapping waits in the kernels' queue, behind the launches that still read this slot."""
+        flags, rows, uploads = cl.map_flags.WRITE_INVALIDATE_REGION, self.pieces.rows, self.uploads
+        mappings: list[Any] = [
+            cl.enqueue_map_buffer(
+                self.queue.handle, buffer, flags, 0, (rows, *array.shape[1:]), array.dtype, is_blocking=False
+            )
+            for array, buffer in zip(self.pieces.arrays, self._slot(slot), strict=False)
+        ]
+        self.queue.handle.flush()
+
+        def fill(read: Callable[[Sequence[Array]], Array]) -> Array:
+            for _, event in mappings:
+                event.wait()
+            try:
+                return read([array for array, _ in mappings])
+            finally:
+                for array, _ in mappings:
+                    array.base.release(uploads)
+                uploads.finish()
+
+        return fill

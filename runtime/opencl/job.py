@@ -1,11 +1,15 @@
 """One routine with its data, on an OpenCL device."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl as cl
 
 from backpass.runtime.core.clock import Clock
+from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Sums
 from backpass.runtime.core.functions import Array
+from backpass.runtime.core.order import Order
 from backpass.runtime.opencl.feeds import PieceFeed, WholeFeed
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.launcher import Launcher
@@ -38,19 +42,18 @@ class Loaded:
 
 
 class OpenCLJob:
-    def __init__(
-        self, loaded: Loaded, state: ResidentState, inputs: list[Array], rows: int, batch: int, rows_at_once: int
-    ) -> None:
+    def __init__(self, loaded: Loaded, state: ResidentState, data: Dataset, batch: int, piece_rows: int | None) -> None:
+        """With `piece_rows`, the data goes to the device in pieces of at most so many rows."""
         queue, kernels = loaded.queue, loaded.kernels
         self.loaded, self.state, self.queue, self.batch = loaded, state, queue, batch
         self.seconds_per_step = kernels.seconds_per_step
-        self.launcher = loaded.launcher(tuple(array.dtype.name for array in inputs))
-        self.results = {name: np.empty((rows, *shape), kernels.real) for name, shape in kernels.outputs.items()}
+        self.launcher = loaded.launcher(tuple(data.stored(key).dtype.name for key in kernels.inputs))
+        self.results = {name: np.empty((data.rows, *shape), kernels.real) for name, shape in kernels.outputs.items()}
         outputs = list(self.results.values())
         self.feed = (
-            WholeFeed(queue, inputs, outputs, rows)
-            if rows_at_once >= rows
-            else PieceFeed(queue, inputs, outputs, rows_at_once, takes_steps=bool(kernels.writes))
+            WholeFeed(queue, data, kernels.inputs, outputs)
+            if piece_rows is None
+            else PieceFeed(queue, data, kernels.inputs, outputs, batch, piece_rows)
         )
         self.scratch = loaded.scratch(batch)
         self.zeros = np.zeros(kernels.sizes["sums"] + 1, kernels.real)
@@ -60,16 +63,19 @@ class OpenCLJob:
         self.queue.handle.finish()
 
     @device_errors()
-    def begin(self, order: Array | None) -> None:
+    def begin(self, order: Order | None) -> None:
         self.feed.begin(order)
         self.sums_buffer = self.queue.holding(self.zeros)
 
     @device_errors()
     def run(self, clock: Clock, start: int, stop: int) -> None:
         self.state.prepare(self.loaded.copy)
-        fixed = (self.loaded.copy.buffer, self.sums_buffer, self.scratch, self.feed.order)
-        for piece in self.feed.pieces(clock, range(start, stop, self.batch)):
-            self.launcher.launch(fixed, self.feed.ports, piece.clock, piece.rows)
+        fixed, takes_steps = (self.loaded.copy.buffer, self.sums_buffer, self.scratch), bool(self.loaded.kernels.writes)
+        done = 0
+        for some in self.feed.batches(clock, range(start, stop, self.batch)):
+            now = replace(some.clock, step=clock.step + done) if takes_steps and done else some.clock
+            self.launcher.launch((*fixed, some.order), some.ports, now, some.rows)
+            done += len(some.rows)
 
     @device_errors()
     def sums(self) -> Sums:
