@@ -21,6 +21,7 @@ MODULES = (
     "early_stopping",
     "loop",
     "module",
+    "exported",
 )
 
 

@@ -1,0 +1,211 @@
+"""Each primitive's form in ONNX's standard operators."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.leaves import Constant, scalar_of
+from backpass.compiler.ir.movement import Broadcast, Concat, OneHot, Reshape, Scatter, Slice, Spread, Take, Transpose
+from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
+from backpass.compiler.onnx_target.graph import INDEX, REAL, ROWS, TRUTH, Graph, Tensor, shape_of
+
+#: Takes the graph, the node, and the node's primitive.
+Rule = Callable[[Graph, Node, Any], Tensor]
+
+
+def _operator(name: str, gives: int = REAL) -> Rule:
+    return lambda g, node, _: g.add(name, *(g.lined_up(arg, node.rank) for arg in node.args), gives=gives)
+
+
+def _maximum(g: Graph, node: Node, op: Op) -> Tensor:
+    """Runtimes fuse a Relu, and not a Max, with the product before it."""
+    for x, limit in (node.args, node.args[::-1]):
+        if scalar_of(limit) == 0:
+            return g.add("Relu", g.real(x))
+    return _operator("Max")(g, node, op)
+
+
+def _where(g: Graph, node: Node, _: Op) -> Tensor:
+    """Also a guard, whose missing last operand is 0."""
+    test, first, *second = node.args
+    branches = g.lined_up(first, node.rank), g.lined_up(second[0], node.rank) if second else g.literal(0)
+    return g.add("Where", g.lined_up(test, node.rank, TRUTH), *branches, gives=REAL)
+
+
+def _log1p(g: Graph, node: Node, _: Op) -> Tensor:
+    """ONNX has none. log(1 + x) is scaled by the share of x that the rounded sum kept."""
+    x, one = g.real(node.args[0]), g.literal(1)
+    total = g.add("Add", x, one)
+    kept, log = g.add("Sub", total, one), g.add("Log", total)
+    scaled = g.add("Mul", log, g.add("Div", x, kept))
+    inexact = g.add("Where", g.add("Equal", total, one, gives=TRUTH), x, scaled, gives=REAL)
+    return g.add("Where", g.add("Equal", kept, x, gives=TRUTH), log, inexact, gives=REAL)
+
+
+def _constant(g: Graph, node: Node, op: Constant) -> Tensor:
+    return g.literal(op.value, INDEX if node.kind.classes else REAL)
+
+
+def _reshape(g: Graph, node: Node, _: Op) -> Tensor:
+    return g.reshaped(g.tensors[node.args[0]], shape_of(node.args[0]), shape_of(node))
+
+
+def _broadcast(g: Graph, node: Node, _: Op) -> Tensor:
+    return g.add("Expand", g.lined_up(node.args[0], node.rank), g.ints(node.shape))
+
+
+def _transpose(g: Graph, node: Node, op: Transpose) -> Tensor:
+    return g.transposed(g.tensors[node.args[0]], [0] * node.batched + [axis + node.batched for axis in op.order])
+
+
+def _slice(g: Graph, node: Node, op: Slice) -> Tensor:
+    start, step = op.picked[0], op.picked.step
+    stop = op.picked[-1] + (1 if step > 0 else -1)
+    bounds = (start, stop if stop >= 0 else -(2**63), op.axis + node.batched, step)
+    return g.add("Slice", g.tensors[node.args[0]], *(g.ints([bound]) for bound in bounds))
+
+
+def _spread(g: Graph, node: Node, op: Spread) -> Tensor:
+    """Each position takes its element of the part, or a 0 that is put after them."""
+    axis, sources = op.axis + node.batched, np.full(node.shape[op.axis], len(op.picked))
+    sources[list(op.picked)] = range(len(op.picked))
+    padded = g.add("Pad", g.real(node.args[0]), g.ints([0, 1]), g.literal(0), g.ints([axis]))
+    return g.add("Gather", padded, g.ints(sources), axis=axis)
+
+
+def _concat(g: Graph, node: Node, op: Concat) -> Tensor:
+    parts = [g.each_row(g.real(arg), arg) if node.batched else g.real(arg) for arg in node.args]
+    return g.add("Concat", *parts, axis=op.axis + node.batched)
+
+
+def _take(g: Graph, node: Node, op: Take) -> Tensor:
+    x, index = node.args
+    at = g.index(index, op.length(node))
+    if x.batched and index.batched:
+        return g.add("GatherND", g.tensors[x], g.add("Unsqueeze", at, g.ints([-1])), batch_dims=1)
+    return g.add("Gather", g.tensors[x], at, axis=int(x.batched))
+
+
+def _scatter(g: Graph, node: Node, op: Scatter) -> Tensor:
+    """As one list of parts for each row, or one for all, in which each part is a vector."""
+    parts, index = node.args
+    values, at = g.real(parts), g.index(index, op.length(node))
+    if node.batched or op.over_rows:
+        values, at = g.each_row(values, parts), g.each_row(at, index)
+    lists, width = (ROWS, index.size) if node.batched else (1, ROWS), math.prod(node.shape[1:])
+    values, at = g.add("Reshape", values, g.ints([*lists, width])), g.add("Reshape", at, g.ints([*lists, 1]))
+    shape = (lists[0], node.shape[0], width)
+    zeros, at = g.add("Expand", g.literal(0), g.sizes(shape)), g.add("Expand", at, g.ints([width]))
+    return g.reshaped(g.add("ScatterElements", zeros, at, values, axis=1, reduction="add"), shape, shape_of(node))
+
+
+def _one_hot(g: Graph, node: Node, op: OneHot) -> Tensor:
+    at = g.add("Unsqueeze", g.index(node.args[0], op.length(node)), g.ints([-1]))
+    return g.cast(g.add("Equal", at, g.ints(range(op.length(node))), gives=TRUTH), REAL)
+
+
+def _shifted_exponentials(g: Graph, x: Tensor, axes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The peak, x less the peak, and the sum of the exponentials of that. The axes are kept."""
+    largest = np.finfo(np.float32).max
+    peak = g.add("Clip", g.add("ReduceMax", x, axes), g.literal(-largest), g.literal(largest))
+    shifted = g.add("Sub", x, peak)
+    return peak, shifted, g.add("ReduceSum", g.add("Exp", shifted), axes)
+
+
+def _reduce(g: Graph, node: Node, op: Reduce) -> Tensor:
+    x, axes = g.real(node.args[0]), [axis + node.batched for axis in op.axes]
+    if op.how == "argmax":
+        return g.add("ArgMax", x, gives=INDEX, axis=axes[0], keepdims=0)
+    if op.how == "logsumexp":
+        peak, _, total = _shifted_exponentials(g, x, g.ints(axes))
+        return g.add("Squeeze", g.add("Add", peak, g.add("Log", total)), g.ints(axes))
+    return g.add(f"Reduce{op.how.title()}", x, g.ints(axes), keepdims=0)
+
+
+def _softmax(g: Graph, node: Node, op: Softmax) -> Tensor:
+    x, axes = g.real(node.args[0]), [axis + node.batched for axis in op.axes]
+    if len(axes) == 1:
+        return g.add("LogSoftmax" if op.log else "Softmax", x, axis=axes[0])
+    _, shifted, total = _shifted_exponentials(g, x, g.ints(axes))
+    return g.add("Sub", shifted, g.add("Log", total)) if op.log else g.add("Div", g.add("Exp", shifted), total)
+
+
+def _batch_mean(g: Graph, node: Node, _: Op) -> Tensor:
+    return g.add("ReduceMean", g.real(node.args[0]), g.ints([0]), keepdims=0)
+
+
+def row_count(g: Graph) -> Tensor:
+    return g.cast(g.add("Squeeze", g.sizes((ROWS,))), REAL)
+
+
+def _contract(g: Graph, node: Node, op: Contract) -> Tensor:
+    """Every contraction is one MatMul, which runtimes are much faster at than an Einsum. The rows are the letter b."""
+    operands = [(x, "b" * x.batched + letters) for x, letters in zip(node.args, (op.left, op.right), strict=True)]
+    (a, left), (b, right) = sorted(operands, key=lambda operand: not operand[0].batched)
+    result, sizes = "b" * node.batched + op.result, dict(zip(left + right, shape_of(a) + shape_of(b), strict=True))
+    stacked = [letter for letter in left if letter in right and letter in result]
+    summed = [letter for letter in left if letter not in result]
+    down, across = ([one for one in own if one not in other] for own, other in ((left, right), (right, left)))
+
+    def shapes(*groups: Sequence[str]) -> tuple[list[str], list[int], list[int]]:
+        """The letters in order, their sizes, and the sizes with each group as one axis."""
+        groups = (stacked, *groups) if stacked else groups
+        letters = [letter for group in groups for letter in group]
+        merged = [max(math.prod(sizes[letter] for letter in group), ROWS) for group in groups]
+        return letters, [sizes[letter] for letter in letters], merged
+
+    def matrix(x: Node, own: str, *groups: Sequence[str]) -> Tensor:
+        letters, apart, merged = shapes(*groups)
+        return g.reshaped(g.transposed(g.real(x), [own.index(letter) for letter in letters]), apart, merged)
+
+    letters, apart, merged = shapes(down, across)
+    product = g.add("MatMul", matrix(a, left, down, summed), matrix(b, right, summed, across))
+    product = g.transposed(g.reshaped(product, merged, apart), [letters.index(letter) for letter in result])
+    return g.add("Div", product, row_count(g)) if op.over_rows else product
+
+
+ARITHMETIC = {
+    ew.add: "Add",
+    ew.sub: "Sub",
+    ew.neg: "Neg",
+    ew.mul: "Mul",
+    ew.div: "Div",
+    ew.power: "Pow",
+    ew.minimum: "Min",
+}
+FUNCTIONS = (ew.exp, ew.log, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh, ew.sigmoid, ew.softplus)
+COMPARISONS = {ew.lt: "Less", ew.le: "LessOrEqual", ew.gt: "Greater", ew.ge: "GreaterOrEqual", ew.eq: "Equal"}
+
+#: By the primitive itself if it is elementwise, and otherwise by its class.
+RULES: dict[Op | type[Op], Rule] = {
+    **{op: _operator(name) for op, name in ARITHMETIC.items()},
+    **{op: _operator(op.name.title()) for op in FUNCTIONS},
+    **{op: _operator(name, TRUTH) for op, name in COMPARISONS.items()},
+    ew.ne: lambda g, node, op: g.add("Not", _operator("Equal", TRUTH)(g, node, op)),
+    ew.maximum: _maximum,
+    ew.log1p: _log1p,
+    ew.where: _where,
+    ew.guard: _where,
+    Constant: _constant,
+    Reshape: _reshape,
+    Broadcast: _broadcast,
+    Transpose: _transpose,
+    Slice: _slice,
+    Spread: _spread,
+    Concat: _concat,
+    Take: _take,
+    Scatter: _scatter,
+    OneHot: _one_hot,
+    Reduce: _reduce,
+    Softmax: _softmax,
+    BatchMean: _batch_mean,
+    Contract: _contract,
+}
+
+
+def apply_rule(g: Graph, node: Node) -> Tensor:
+    return RULES[node.op if isinstance(node.op, ew.Elementwise) else type(node.op)](g, node, node.op)

@@ -1,0 +1,75 @@
+"""Writes a trained model for use without Backpass."""
+
+import os
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from backpass.built import Built
+from backpass.compiler import pipeline
+from backpass.compiler.exporting import exported_module, prediction_only
+from backpass.compiler.ir.program import inputs_of, variables_of
+from backpass.export.onnx_file import onnx_bytes
+from backpass.export.weights import weights_bytes
+from backpass.runtime.atomic import StrPath, atomic_write
+from backpass.runtime.core.errors import DataError, Error
+from backpass.runtime.core.functions import Array
+from backpass.runtime.tables.encoding import Encoding
+
+FORMATS = (".py", ".onnx", ".safetensors")
+
+
+def export(built: Built, encoding: Encoding | None, path: StrPath, only: Collection[str] | None) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix not in FORMATS:
+        raise Error(f"cannot export to {os.fspath(path)}: the name must end in .py, .onnx or .safetensors")
+    if suffix != ".safetensors":
+        contents = _prediction(built, encoding, _outputs(built, only), as_onnx=suffix == ".onnx")
+    elif only is not None:
+        raise Error("a .safetensors file takes all the weights, so there are no outputs to choose")
+    else:
+        program = pipeline.elaborated(built.request, pipeline.parse(built.request))
+        names = [*(name for name in program.kept if "/" not in name), *program.data_means]
+        contents = weights_bytes(_values(built, names), path)
+    with atomic_write(path) as file:
+        file.write(contents)
+
+
+def _outputs(built: Built, only: Collection[str] | None) -> list[str]:
+    outputs = list(built.run.spec.outputs)
+    wanted = outputs if only is None else [only] if isinstance(only, str) else only
+    names = [unicodedata.normalize("NFKC", name) for name in wanted]
+    if not names:
+        raise Error("there is no output to export; declare one, as in `output p = ...`")
+    for name in names:
+        if name not in outputs:
+            raise Error(f"the model has no output '{name}'; it has {', '.join(outputs) or 'none'}")
+    return names
+
+
+def _values(built: Built, names: list[str]) -> dict[str, Array]:
+    """As `save` would write them: in the midst of a fit that may stop early, the best weights so far."""
+    state = built.state_at_rest()
+    if any(name not in state for name in names):
+        raise DataError("this model takes values from its training data; train it first (0 epochs do only that)")
+    return {name: np.asarray(state[name], order="C") for name in names}
+
+
+def _prediction(built: Built, encoding: Encoding | None, outputs: list[str], as_onnx: bool) -> bytes:
+    run, derived = built.run, prediction_only(built.request, outputs)
+    clock = run.clock(run.count("stage"), None)
+    values = _values(built, variables_of(*derived.predict.roots))
+    values |= {f"run/{name}": np.array(getattr(clock, name), np.uint64) for name in ("seed", "step", "epoch")}
+    labels, table = {}, {}
+    if encoding:
+        classes = {name: np.arange(run.spec.outputs[name].classes) for name in outputs if name in encoding.outputs}
+        labels = encoding.with_labels(classes)
+        read = {key.partition("/")[0] for key in inputs_of(*derived.predict.roots)}
+        inputs = {name: each for name, each in encoding.to_json()["inputs"].items() if name in read}
+        scores = {name: names for name, names in encoding.score_names().items() if name in outputs}
+        table = {"inputs": inputs, "labels": encoding.labels, "scores": scores}
+    if as_onnx:
+        return onnx_bytes(built.request, derived, values, labels, table)
+    return exported_module(built.request, derived, values, labels, table).encode()
