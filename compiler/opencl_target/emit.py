@@ -112,6 +112,10 @@ def _kernels(plan: Plan) -> dict[str, object]:
             gpu.row_loop(phase) if plan.machine.is_gpu else 1 for wave in plan.waves.waves for phase in wave
         ),
         "launches": _launches(waves, plan),
+        "exchanges": {
+            wave: range(memory.homes[nodes[0]].offset, memory.homes[nodes[-1]].offset + memory.homes[nodes[-1]].size)
+            for wave, nodes in plan.waves.exchanges.items()
+        },
         "variables": {name: slot for name, slot in variables.items() if not name.startswith((SUM, ERROR))},
         "sums": {name.removeprefix(SUM): slot for name, slot in variables.items() if name.startswith(SUM)},
         "constants": [(slot, op.numpy(memory.nodes[op], [])) for op, slot in slots.items() if isinstance(op, Constant)],

@@ -9,9 +9,10 @@ from backpass.compiler.ir.movement import Indexed, Reshape, View
 from backpass.compiler.ir.node import Node, Op, topological, users_of
 from backpass.compiler.ir.reductions import Contract
 from backpass.compiler.opencl_target.phase import REDUCTIONS, Phase, reduction_of
-from backpass.compiler.opencl_target.primitives import Copy, copy, destination, squeezed
+from backpass.compiler.opencl_target.primitives import Copy, copy, destination, is_exchanged, squeezed
 
 DEEPEST_INLINING = 32
+LEVELS_PER_EXCHANGE = 2**32
 
 
 def fuse(results: list[Node]) -> list[Phase]:
@@ -129,6 +130,10 @@ class _Grouping:
         latest = max((self.phase_of[n] for n in reads if n in self.phase_of), key=lambda p: p.order, default=None)
         latest = None if latest and self.loop and latest.loop is not self.loop else latest
         level = latest.order[len(self.loop_order)] + 1 if latest else 0
+        # What reads a sum over the ranks comes after all that can do without it, so one exchange serves many sums.
+        rounds = [self.phase_of[n].order[0] // LEVELS_PER_EXCHANGE + 1 for n in reads if is_exchanged(n)]
+        if not self.loop and (after := max(rounds, default=0) * LEVELS_PER_EXCHANGE) > level:
+            latest, level = None, after
         if isinstance(node.op, REDUCTIONS):
             return self._new(node, level)
         # An epilogue: all else that it reads is ready before the latest phase starts.

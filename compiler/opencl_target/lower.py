@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.exchange import Exchange
 from backpass.compiler.ir.leaves import Constant, Variable, constant, counter, scalar_of
 from backpass.compiler.ir.loops import Carried, Final
 from backpass.compiler.ir.movement import (
@@ -148,6 +149,10 @@ def carried_in_memory(node: Node) -> Node | None:
     return node.with_args(map(copy, node.args, ops))
 
 
+def exchanged_in_memory(node: Node) -> Node | None:
+    return copy(node.args[0], Copy(exchanged=True)) if isinstance(node.op, Exchange) else None
+
+
 def _is_plain(node: Node) -> bool:
     node = without_unit_axes(node)
     return isinstance(node.op, ew.Elementwise | Copy | Variable | Constant | Contract | Reduce | Carried | Final)
@@ -170,7 +175,7 @@ def lower(routine: Routine) -> list[Node]:
     tables = {name: node for name, node in writes.items() if isinstance(node.op, PutRows)}
     expansions = (exponentials, small_powers, selections, outer_products, totals_by_index, test_what_is_kept)
     expand = Rewriter(fold_small, *TIDY, signs, mean_inside_product, *expansions)
-    finish = Rewriter(reading_ahead(tables), operands_in_memory, carried_in_memory)
+    finish = Rewriter(reading_ahead(tables), operands_in_memory, carried_in_memory, exchanged_in_memory)
     results = [copy(node, Copy(output=name)) for name, node in routine.outputs.items()]
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]

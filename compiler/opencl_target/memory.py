@@ -9,7 +9,7 @@ from backpass.compiler.ir.leaves import Constant, Input, Uniform, Variable
 from backpass.compiler.ir.node import Node, Shape
 from backpass.compiler.opencl_target.lower import ERROR, SUM
 from backpass.compiler.opencl_target.phase import ROWS, Phase
-from backpass.compiler.opencl_target.primitives import Copy, squeezed
+from backpass.compiler.opencl_target.primitives import Copy, is_exchanged, squeezed
 from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.vectorise import Place, VectorAxes, last_axis, place_of
 
@@ -70,7 +70,9 @@ class Memory:
         self.outputs: dict[str, Node] = {}
         # A row that is looked up at random should be one piece of memory.
         tables = {place_of(phase.stores[0]) for phase in phases if phase.reduction and phase.reduction.is_scatter}
-        for node in (node for phase in phases for node in (*phase.reads, *phase.stores)):
+        # Values that the ranks add up lie side by side, so that each exchange is of one piece of memory.
+        exchanged = [node for phase in phases for node in phase.stores if is_exchanged(node)]
+        for node in (*exchanged, *(node for phase in phases for node in (*phase.reads, *phase.stores))):
             place = place_of(node)
             if isinstance(node.op, Input):
                 self.inputs[node.op.name] = node

@@ -19,6 +19,7 @@ class Copy(Op):
     into: Variable | Carried | None = None
     output: str | None = None
     before_loop: bool = False
+    exchanged: bool = False  # the host adds it up over the ranks before anything reads it
     folds = False
 
     @property
@@ -52,6 +53,10 @@ def without_unit_axes(node: Node) -> Node:
     while isinstance(node.op, Reshape) and squeezed(node.shape) == squeezed(node.args[0].shape):
         node = node.args[0]
     return node
+
+
+def is_exchanged(node: Node) -> bool:
+    return isinstance(node.op, Copy) and node.op.exchanged
 
 
 def destination(node: Node) -> Variable | Carried | None:

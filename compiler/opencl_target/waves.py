@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from backpass.compiler.ir.loops import Loop
+from backpass.compiler.ir.node import Node
 from backpass.compiler.opencl_target.phase import Phase
+from backpass.compiler.opencl_target.primitives import is_exchanged
 from backpass.compiler.opencl_target.vectorise import Place, place_of
 
 
@@ -22,18 +24,27 @@ class Waves:
         self.waves: list[list[Phase]] = []
         self.repeats: list[Repeat] = []
         self.within_a_wave: set[Loop] = set()
+        self.exchanges: dict[int, list[Node]] = {}  # what the ranks add up, before so many waves of a step
+        self._to_exchange: list[Node] = []
         self._floor = 0
         self._wave_of: dict[Phase, int] = {}
         self._touched: dict[Place, list[Phase]] = {}  # the phase that wrote a place last, and its readers since
         self._writer: dict[Place, Phase] = {}
         self._awaited: set[Phase] = set()
         for loop, run in groupby(phases, lambda phase: phase.loop):
-            self._add_run(loop, list(run))
+            for together in [list(run)] if loop else [[phase] for phase in run]:
+                self._exchange_for(together)
+                self._add_run(loop, together)
         self._put_off_results()
 
     @property
     def per_step(self) -> int:
         return len(self.waves) + sum(repeat.length * (repeat.rounds - 1) for repeat in self.repeats)
+
+    def _exchange_for(self, phases: list[Phase]) -> None:
+        if any(node in self._to_exchange for phase in phases for node in phase.reads):
+            self.exchanges[self.per_step], self._to_exchange, self._floor = self._to_exchange, [], len(self.waves)
+        self._to_exchange += [node for phase in phases for node in phase.stores if is_exchanged(node)]
 
     def _add_run(self, loop: Loop | None, phases: list[Phase]) -> None:
         if loop and all(phase.split == "blocks" for phase in phases):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from backpass.compiler.opencl_target.phase import ROWS, GroupTile, Phase
+from backpass.compiler.opencl_target.primitives import is_exchanged
 from backpass.compiler.opencl_target.profile import Machine, Team, ceil_div
 
 # In one compute unit's cycles.
@@ -53,7 +54,8 @@ def arrange(phases: list[Phase], machine: Machine, rows: int) -> Team:
         together += 2 * LAUNCH * _rounds(phase)
     in_one_group = sum(tile.cycles * _rounds(phase) for phase, tile in alone.items())
     fits_one_group = in_one_group < together + 3 * LAUNCH and any(phase.writes_variables for phase in phases)
-    if in_one_group > LONGEST_LAUNCH or not (tuning.workers == 1 if tuning.workers else fits_one_group):
+    must_pause = in_one_group > LONGEST_LAUNCH or any(is_exchanged(node) for phase in phases for node in phase.stores)
+    if must_pause or not (tuning.workers == 1 if tuning.workers else fits_one_group):
         return Team(max(units, 2), block_rows, (together + 3 * LAUNCH) / CYCLES_PER_SECOND)
     for phase in phases:
         phase.split, phase.group_tile = "alone", alone[phase]
