@@ -27,6 +27,12 @@ def test_an_example_trains_alike_on_each_back_end(path, build, build_reference):
             np.testing.assert_allclose(actual[name], expected[name], rtol=1e-5, atol=1e-6, err_msg=name)
 
 
+def test_a_constant_can_be_joined_to_an_input(build):
+    model = build("input x: real\nh = [1, 2, 3]\noutput after = concat(h, x)\noutput before = concat(x, h)")
+    outputs = model.predict({"x": np.array([7.0])})
+    assert (outputs["after"].tolist(), outputs["before"].tolist()) == ([[1, 2, 3, 7]], [[7, 1, 2, 3]])
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not FASHION.is_dir(), reason=f"needs Fashion-MNIST in {FASHION} (Debian's dataset-fashion-mnist)")
 class TestFashionMnist:

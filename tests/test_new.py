@@ -105,6 +105,7 @@ def test_word_pairs_come_from_any_text(cli):
     ("line", "message"),
     [
         ("new mpl", "did you mean 'mlp'"),
+        ("new mine.txt", "backpass new table --data mine.txt --target COLUMN"),
         ("new ../grammar/prelude", "there is no example"),
         ("new xor --data mine.txt", "brings its own data"),
         ("new xor --target y", "are for `backpass new table`"),

@@ -42,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
         advice = (
             f"did you mean '{near}'?" if (near := closest(name, [*sources, "table"])) else "`backpass new` lists them"
         )
+        if os.path.isfile(args.example):
+            advice = f"for a table, run: {command_line(['backpass', 'new', 'table', '--data', name])} --target COLUMN"
         raise Error(f"there is no example '{name}'; {advice}")
     return _copy_example(name, sources[name], args)
 
