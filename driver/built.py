@@ -9,7 +9,7 @@ from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
 from backpass.energies import EnergyTools
 from backpass.runtime.core.dataset import checked_parameters
-from backpass.runtime.core.engine import Engine, NumPyEngine
+from backpass.runtime.core.engine import Engine
 from backpass.runtime.core.errors import DataError, TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
@@ -18,6 +18,7 @@ from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
 from backpass.runtime.ranks.world import world
 from backpass.runtime.recovery import Diverged, RecoveringTrainer
+from backpass.runtime.streaming.numpy_engine import StreamingNumPyEngine
 from backpass.tuning import known_tuning
 
 
@@ -100,7 +101,7 @@ class Built:
 
 def make_engine(device: Device, state: dict[str, Array]) -> Engine:
     if device.opencl is None:
-        return NumPyEngine(state)
+        return StreamingNumPyEngine(state)
     from backpass.runtime.opencl.engine import OpenCLEngine
 
     return OpenCLEngine(state, device.opencl)

@@ -71,12 +71,12 @@ def _best_opencl() -> Device | None:
     ranked = sorted(opencl_devices().items(), key=lambda pair: pair[1].rank, reverse=True)
     working = ((device, opencl) for device, opencl in ranked if opencl.fault is None)
     device, best = next(working, (None, None))
-    if not (best and best.is_gpu and (turn := launch().local_rank)):
+    if not ((turn := launch().local_rank) and best and best.is_gpu):
         return device
     # The ranks on one machine take its GPUs in turn. One driver's, since two may list the same GPU.
     kind = best.handle.platform, best.rank[:2]
     gpus = [device for device, opencl in ranked if (opencl.handle.platform, opencl.rank[:2]) == kind]
-    return find_device(gpus[turn % len(gpus)].spec)
+    return _numbered_opencl(list(opencl_devices()).index(gpus[turn % len(gpus)]))
 
 
 def _numbered_opencl(number: int) -> Device:

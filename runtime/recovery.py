@@ -1,6 +1,5 @@
 """When training diverges: finds the step that went wrong, and goes back to the weights before it."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,8 @@ from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Job
 from backpass.runtime.core.errors import TrainingError
 from backpass.runtime.core.functions import Array
-from backpass.runtime.core.loop import Progress, Trainer, row_order
+from backpass.runtime.core.loop import Progress, Trainer
+from backpass.runtime.core.order import row_order
 from backpass.runtime.core.spec import Stage
 
 # A snapshot is taken again when the time since the last one is this many times what that one cost.
@@ -38,17 +38,17 @@ class RecoveringTrainer(Trainer):
         # A state that starts out infinite, such as a lowest value so far, is meant to be.
         states = [name for name in stage.weights if name not in self.run.spec.parameters]
         self._states = [name for name in states if engine.is_finite([name])]
-        restore, good_steps, due = engine.snapshot(), steps(), time.perf_counter() + SECONDS_TO_FIRST_SNAPSHOT
+        restore, good_steps, due = engine.snapshot(), steps(), self.timer() + SECONDS_TO_FIRST_SNAPSHOT
         try:
             for progress in super()._train(number, stage, data, watched, validated):
-                started = time.perf_counter()
+                started = self.timer()
                 # Weights that are validated may be kept as the best, or end the stage.
                 may_be_kept = progress.is_last or (validated and progress.rows_done == progress.rows)
                 if (may_be_kept or started > due) and not self._is_finite():
                     raise TrainingError
                 if started > due and not progress.is_last:
                     restore, good_steps = engine.snapshot(), steps()
-                    due = started + SNAPSHOT_SPACING * (time.perf_counter() - started)
+                    due = started + SNAPSHOT_SPACING * (self.timer() - started)
                 yield progress
         except TrainingError:
             raise self._first_bad_step(number, stage, data, restore, steps() - good_steps) from None
@@ -66,9 +66,9 @@ class RecoveringTrainer(Trainer):
                 restore()
                 steps //= 2
         clock, first = run.clock(number, None, next_step=True), run.count(f"{stage.name}/row") % data.rows
-        order = row_order(clock.seed, number, clock.epoch, data.rows) if stage.shuffle else np.arange(data.rows)
-        run.start_chains(stage, data, order[:batch], clock)
-        return Diverged(number, clock, data.take(order[first : first + batch]), dict(run.state))
+        order = row_order(clock.seed, number, clock.epoch, data.rows) if stage.shuffle else range(data.rows)
+        run.start_chains(stage, data, np.asarray(order[:batch]), clock)
+        return Diverged(number, clock, data.take(np.asarray(order[first : first + batch])), dict(run.state))
 
     def _is_good_for(self, steps: int, number: int, stage: Stage, data: Dataset, job: Job) -> bool:
         sent = list(self._send_steps(number, replace(stage, epochs=steps), data, job, most_steps=steps))

@@ -5,10 +5,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 
 from backpass.cli.options import recover_model
 from backpass.runtime.core.errors import CompileError, Error
+from backpass.runtime.ranks.launch import launch
 
 # Each is a module of this package with `configure(parser)` and `run(args) -> int`.
 COMMANDS = {
@@ -28,6 +30,9 @@ COMMANDS = {
     "devices": "list the devices, or install an OpenCL driver",
 }
 
+# These share their work among the ranks of an MPI launch.
+SHARED = ("train", "sweep")
+
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
@@ -35,8 +40,9 @@ INTERRUPTED, BROKEN_PIPE = 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # names and labels may be in any script
+    quiet = ExitStack()  # lasts until any error has been reported
     try:
-        status = _run(list(sys.argv[1:] if argv is None else argv))
+        status = _run(list(sys.argv[1:] if argv is None else argv), quiet)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
@@ -48,9 +54,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Error, OSError, MemoryError) as error:
         print(_message(error), file=sys.stderr)
         return 1
+    finally:
+        quiet.close()
 
 
-def _run(argv: list[str]) -> int:
+def _run(argv: list[str], quiet: ExitStack) -> int:
+    is_launched, is_shared = launch().size > 1, any(name in SHARED for name in argv[:1])
+    if is_launched and is_shared:
+        from backpass.runtime.ranks.cores import keep_to_own_cores
+
+        keep_to_own_cores()
     parser = argparse.ArgumentParser(prog="backpass", description="A compiler for neural networks.")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -64,6 +77,10 @@ def _run(argv: list[str]) -> int:
         recover_model(args)
     except SystemExit as stop:  # --help, or a mistake in usage
         return int(stop.code or 0)
+    if is_launched:
+        from backpass.cli.ranks import run_on_ranks
+
+        return run_on_ranks(args, argv, is_shared, quiet)
     return int(args.run(args))
 
 

@@ -18,6 +18,7 @@ from backpass.cli.options import given
 from backpass.model import Model
 from backpass.runtime.core.errors import Error
 from backpass.runtime.files import DataSource
+from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import SavedModel
 
 SECONDS_BETWEEN_SAVES = 10.0
@@ -93,30 +94,8 @@ def _model_changes(saved: SavedModel, args: argparse.Namespace) -> list[str]:
     return changes
 
 
-class Checkpoints:
-    def __init__(self, model: Model, path: str, command: dict[str, Any], is_taken: bool) -> None:
-        """With `is_taken`, the path may be replaced; otherwise it must still be free at the first save."""
-        self.model, self.path, self.command, self.is_taken = model, path, command, is_taken
-        self.due = time.monotonic() + SECONDS_BETWEEN_SAVES
-        self.interrupted = self.has_saved = False
-
-    def save(self) -> None:
-        started = time.monotonic()
-        stem, suffix = os.path.splitext(self.path)
-        while not self.is_taken and os.path.isfile(self.path):
-            self.path = f"{stem}-{os.urandom(2).hex()}{suffix}"  # another run got there first
-        self.model.save(self.path, command=self.command)
-        self.is_taken = self.has_saved = True
-        self.due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, (time.monotonic() - started) / SHARE_OF_TIME)
-
-    def between_steps(self) -> None:
-        if self.interrupted or time.monotonic() > self.due:
-            # Weights that have just gone bad are about to be noticed, and must not replace the last good file.
-            if not self.model.is_finite:
-                return
-            self.save()
-        if self.interrupted:
-            raise KeyboardInterrupt
+class Interruptible:
+    interrupted = False
 
     @contextmanager
     def catching_interrupt(self) -> Iterator[None]:
@@ -138,3 +117,35 @@ class Checkpoints:
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+
+
+class Checkpoints(Interruptible):
+    def __init__(self, model: Model, path: str, command: dict[str, Any], is_taken: bool) -> None:
+        """With `is_taken`, the path may be replaced; otherwise it must still be free at the first save."""
+        self.model, self.path, self.command, self.is_taken = model, path, command, is_taken
+        self.due = time.monotonic() + SECONDS_BETWEEN_SAVES
+        self.has_saved = False
+
+    def save(self) -> None:
+        """Rank 0 writes the file, and any others wait until it has."""
+        started = time.monotonic()
+        if world().rank == 0:
+            stem, suffix = os.path.splitext(self.path)
+            while not self.is_taken and os.path.isfile(self.path):
+                self.path = f"{stem}-{os.urandom(2).hex()}{suffix}"  # another run got there first
+            self.model.save(self.path, command=self.command)
+        self.path = world().from_first(self.path)
+        self.is_taken = self.has_saved = True
+        self.due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, (time.monotonic() - started) / SHARE_OF_TIME)
+
+    def between_steps(self) -> None:
+        # A signal may have reached only some ranks so far, and each has its own time.
+        flags = world().gather((self.interrupted, time.monotonic() > self.due))
+        interrupted, is_due = map(any, zip(*flags, strict=True))
+        if interrupted or is_due:
+            # Weights that have just gone bad are about to be noticed, and must not replace the last good file.
+            if not all(world().gather(self.model.is_finite)):
+                return
+            self.save()
+        if interrupted:
+            raise KeyboardInterrupt

@@ -3,7 +3,8 @@
 import argparse
 import itertools
 import os
-from contextlib import closing
+from collections import Counter
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import backpass
@@ -14,10 +15,10 @@ from backpass.cli.paths import check_output, is_same_file, load_data
 from backpass.cli.printing import print_values, tell
 from backpass.cli.progress import ProgressDisplay
 from backpass.cli.tracking import Tracking, add_tracking
-from backpass.model import Model
 from backpass.runtime.core.errors import Error, TrainingError
 from backpass.runtime.core.loop import Progress
-from backpass.runtime.devices import INSTALL_ADVICE, gpu_advice
+from backpass.runtime.devices import INSTALL_ADVICE, Device, gpu_advice
+from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import read_saved
 
 
@@ -42,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.resume and not args.output:
         raise Error("--resume needs the run's file, as -o FILE")
-    output = args.output or _fresh_name(args.model)
+    output = args.output or fresh_name(args.model)
     if args.resume and is_same_file(output, args.model):
         raise Error(f"to resume {output}, give the model file that it began from, with -o {output} --resume")
     check_output(output, args)
@@ -55,23 +56,28 @@ def run(args: argparse.Namespace) -> int:
     tracking = Tracking(args, output, command, is_resumed)
     model = backpass.load(output, args.device, schedule=args.schedule) if is_resumed else load_model(args, args.seed)
     data, valid = load_data(args.data, model.inputs), load_data(args.valid, model.inputs)
-    _name_device(args, model)
+    name_device(args, model.device)
     checkpoints = Checkpoints(model, output, command, is_taken=args.force or is_resumed)
+    is_first = world().rank == 0
+    tracked = closing(tracking) if is_first else nullcontext()
     try:
-        with closing(ProgressDisplay()) as display, checkpoints.catching_interrupt(), closing(tracking):
+        with closing(ProgressDisplay()) as display, checkpoints.catching_interrupt(), tracked:
 
             def progress(report: Progress) -> None:
                 try:
                     display(report)
                 except OSError:  # the terminal or the pipe was closed
                     checkpoints.interrupted = True
-                tracking(report)  # first, so that a save never has an epoch that the log lacks
+                if is_first:
+                    tracking(report)  # first, so that a save never has an epoch that the log lacks
                 checkpoints.between_steps()
 
-            history = model.fit(data, valid or None, progress=progress, resume=is_resumed, **command["settings"])
+            history = model.fit(
+                data, valid or None, progress=progress, resume=is_resumed, ranks=True, **command["settings"]
+            )
     except TrainingError:
         # With --force, a run that fails before its first save leaves the old file as it was.
-        if checkpoints.has_saved or is_resumed or not os.path.isfile(output):
+        if world().from_first(checkpoints.has_saved or is_resumed or not os.path.isfile(output)):
             checkpoints.save()
             tell(f"the last good weights are in {checkpoints.path}")
         raise
@@ -90,14 +96,19 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _name_device(args: argparse.Namespace, model: Model) -> None:
-    fell_back = args.device == "auto" and model.device.opencl is None
-    tell(f"device: {model.device.label}" + (f" (no OpenCL device works; {INSTALL_ADVICE})" if fell_back else ""))
-    if args.device == "auto" and (model.device.opencl is None or model.device.opencl.is_cpu):
+def name_device(args: argparse.Namespace, device: Device) -> None:
+    fell_back = args.device == "auto" and device.opencl is None
+    labels = Counter(world().gather(device.label))
+    counted = "; ".join(f"{label}, for {count} of {world().size} ranks" for label, count in labels.items())
+    tell(
+        f"device: {counted if world().size > 1 else device.label}"
+        + (f" (no OpenCL device works; {INSTALL_ADVICE})" if fell_back else "")
+    )
+    if args.device == "auto" and (device.opencl is None or device.opencl.is_cpu):
         tell(*gpu_advice())
 
 
-def _fresh_name(model: str) -> str:
+def fresh_name(model: str) -> str:
     stem = Path(model).stem
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     names = (f"{stem}{ending}.safetensors" for ending in endings)

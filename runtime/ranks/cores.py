@@ -17,6 +17,8 @@ def own_cores() -> list[int]:
 
 def keep_to_own_cores() -> None:
     """Before NumPy and OpenCL are loaded, since each starts a thread for every core that it sees."""
+    if world().size == 1:
+        return
     cores = own_cores()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)

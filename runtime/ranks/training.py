@@ -37,8 +37,8 @@ class RankTrainer(RecoveringTrainer):
 
     def fit(
         self,
-        given: Mapping[str, Any],
-        valid: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | Dataset,
+        valid: Mapping[str, Any] | Dataset | None = None,
         only: str | None = None,
         watched: bool = False,
         settings: Mapping[str, Any] | None = None,

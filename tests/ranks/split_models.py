@@ -1,0 +1,85 @@
+"""Run by every rank: trains some models alone and together, and checks that the results are the same."""
+
+import sys
+
+import numpy as np
+
+import backpass
+from backpass.runtime.ranks.world import world
+
+BACK_ENDS = {"numpy": ("numpy", None), "opencl": ("opencl", "cpu"), "opencl-gpu-style": ("opencl", "gpu")}
+MODELS = {
+    "network": """
+        input x: real[6]
+        input y: class(3)
+        h = dropout(relu(batch_norm(dense(standardize(x), 5))), 0.3)
+        output p = softmax(dense(batch_norm(h), 3))
+        metric accuracy = argmax(p) == y
+        metric spread = batch_mean(x[0]^2) - batch_mean(x[0])^2
+        train {
+          minimize -log(p[y])
+          optimizer = momentum(lr = 0.1)
+          clip = 0.5
+          l2 = 0.01
+          patience = 5
+        }
+    """,
+    "rbm": """
+        input x: binary[6]
+        param W: real[4, 6] ~ normal(0, 0.5)
+        param b: real[6] = 0
+        energy E(v: binary[6], h: binary[4]) { return -(h @ W @ v) - b @ v }
+        train persistent {
+          minimize pcd(E(v = x), k = 3)
+          optimizer = sgd(lr = 0.1)
+        }
+        train plain {
+          minimize cd(E(v = x), k = 3)
+          optimizer = sgd(lr = 0.1)
+        }
+    """,
+    "embedding": """
+        input y: class(3)
+        input word: class(70)
+        param table: real[70, 4] ~ normal(0, 1)
+        param W: real[4, 4] ~ normal(0, 0.5)
+        state seen: real = 0
+        seen := seen + batch_rows
+        h = transpose(W) @ tanh(W @ tanh(W @ table[word]))
+        train {
+          minimize sum((h - table[y])^2) + sum(batch_mean(onehot(word, 70)) * table[:, 0]) + seen
+          optimizer = adagrad(lr = 0.1)
+        }
+    """,
+}
+
+
+def rows(count, seed):
+    random = np.random.default_rng(seed)
+    x, y = random.integers(0, 2, (count, 6)), random.integers(0, 3, count)
+    return {"x": x, "y": y, "word": random.integers(0, 9, count)}
+
+
+def compare(name, back_end):
+    """Batches of 7 split unevenly, and the last, of 2, leaves one of three ranks with no rows."""
+    device, schedule = BACK_ENDS[back_end]
+    alone = backpass.compile(MODELS[name], "numpy", 3, "float64")
+    together = backpass.compile(MODELS[name], device, 3 + world().rank, "float64", schedule=schedule)
+    data, valid = ({key: rows(*which)[key] for key in alone.inputs} for which in ((16, 0), (2, 1)))
+    expected = alone.fit(data, valid, batch=7, epochs=2)
+    watch = (lambda report: None) if world().rank == 0 else None
+    history = together.fit(data, valid, progress=watch, ranks=True, batch=7, epochs=2)
+    for ours, theirs in zip(history, expected, strict=True):
+        assert ours.pop("stage") == theirs.pop("stage") and ours.keys() == theirs.keys()
+        np.testing.assert_allclose(list(ours.values()), list(theirs.values()), 1e-9, 1e-12, err_msg=name)
+    ours, theirs = together._saved().state, alone._saved().state
+    assert ours.keys() == theirs.keys()
+    for key in theirs:
+        np.testing.assert_allclose(ours[key], theirs[key], 1e-9, 1e-12, err_msg=f"{key} of {name}")
+        assert all(np.array_equal(ours[key], other) for other in world().gather(ours[key]))
+
+
+if __name__ == "__main__":
+    for name in MODELS:
+        compare(name, sys.argv[1])
+    print("same")
