@@ -125,14 +125,19 @@ class Slice(View):
         return [Node(Spread(self.axis, self.picked), (g,), node.args[0].shape)]
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
+        if not self._is_inside(node):
+            positions = call("np.arange", self.picked.start, self.picked.stop, self.picked.step)
+            return call("np.take", args[0], positions, axis=self.axis + node.batched, mode="'clip'")
         picked = _slice_code(self.picked, node.args[0].shape[self.axis])
         return subscripted(args[0], [":"] * self.axis + [picked], node.batched)
 
     def locate(self, node: Node, at: Sequence[Index], read: ReadIndex) -> list[Index]:
         index = at[self.axis] * self.picked.step + self.picked.start
-        length = node.args[0].shape[self.axis]
-        inside = self.picked[0] in range(length) and self.picked[-1] in range(length)
-        return [*at[: self.axis], index if inside else index.clamped(length), *at[self.axis + 1 :]]
+        index = index if self._is_inside(node) else index.clamped(node.args[0].shape[self.axis])
+        return [*at[: self.axis], index, *at[self.axis + 1 :]]
+
+    def _is_inside(self, node: Node) -> bool:
+        return all(end in range(node.args[0].shape[self.axis]) for end in (*self.picked[:1], *self.picked[-1:]))
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
