@@ -8,6 +8,7 @@ from pathlib import Path
 
 from backpass.runtime.atomic import check_writable
 from benchmarks import worker
+from benchmarks.contenders import Unavailable
 from benchmarks.families import FAMILIES, WIDEST, named_cases, on_mnist, table_of
 from benchmarks.images import DEBIAN_FASHION_MNIST, load_images
 from benchmarks.lineups import LINEUPS, has_gpu
@@ -126,4 +127,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (Unavailable, FileNotFoundError) as error:
+        raise SystemExit(f"error: {error}") from None

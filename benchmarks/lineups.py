@@ -14,6 +14,8 @@ def _in_packages(module: str, *packages: str) -> tuple[str, ...]:
 
 
 OWN_CODE = frozenset(EXTRAS)  # JAX is the one peer for these
+# The NumPy back end is compared with scikit-learn, so neither runs a classifier with these.
+BEYOND_SKLEARN = OWN_CODE | {"leaky_relu", "elu", "gelu", "silu", "adamw", "adagrad", "rmsprop"}
 BACKPASS = Contender(
     "Backpass",
     _in_packages("backpass_opencl", "rbm", "examples", "predict"),
@@ -22,7 +24,7 @@ BACKPASS = Contender(
     caches_code=True,
 )
 PRELUDE = Contender("with the prelude", ("backpass_prelude",), needs=frozenset({"own"}))
-NUMPY = Contender("on NumPy", _in_packages("backpass_numpy", "rbm"), lacks=OWN_CODE, spins=True)
+NUMPY = Contender("on NumPy", _in_packages("backpass_numpy", "rbm"), lacks=BEYOND_SKLEARN, spins=True)
 JAX = Contender(
     "JAX",
     (*_in_packages("jax_scan", "rbm", "examples"), "predict.jax_jit"),
@@ -42,7 +44,7 @@ SKLEARN = Contender(
     "scikit-learn",
     ("sklearn_mlp", "rbm.sklearn_rbm"),
     is_peer=True,
-    lacks=OWN_CODE | {"long chain", "dae", "vae", "leaky_relu", "elu", "gelu", "silu", "adamw", "adagrad", "rmsprop"},
+    lacks=BEYOND_SKLEARN | {"long chain", "dae", "vae"},
     spins=True,
     script="sklearn_train",
 )

@@ -93,7 +93,7 @@ def _winner(entries: list[Entry]) -> Entry:
 
 def _take_turns(entries: list[Entry], rounds: int) -> None:
     # Any process may have run just before the first.
-    last = max((entry.process for entry in entries), key=lambda process: process.seconds_to_rest)
+    last = max((entry.process for entry in entries), key=lambda process: process.seconds_to_rest, default=None)
     for entry in entries * rounds:
         if entry.process is not last:
             time.sleep(last.seconds_to_rest)

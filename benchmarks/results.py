@@ -1,6 +1,7 @@
 """What has been measured, in a form that can be saved as JSON and added to by later runs."""
 
 import json
+import math
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,6 +18,10 @@ class Figures:
     is_subject: bool = False
     score: float | None = None
     peak_bytes: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.seconds and all(0 < each < math.inf for each in self.seconds)):
+            raise ValueError(f"{self.seconds} are not times")
 
     @property
     def median(self) -> float:

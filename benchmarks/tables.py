@@ -130,7 +130,7 @@ TABLES: dict[str, tuple[str, str, list[View]]] = {
                 lambda figures: f"{figures.peak_bytes / 2**20:,.0f}",
                 {"share of the lightest peer's": _memory_share},
             ),
-            View("The last epoch's loss.", _score),
+            View("The last epoch's loss. Each script draws its own initial weights.", _score),
         ],
     ),
     "waiting": (

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.contenders import Contender, Unavailable
 from benchmarks.example_cases import FOLDER
-from benchmarks.images import image_files
+from benchmarks.images import image_files, load_images
 from benchmarks.processes import UNSET_VARIABLES
 from benchmarks.results import Figures, Record
 from benchmarks.tables import IMPORT_NUMPY
@@ -28,8 +28,8 @@ BACKPASS = Path(sys.executable).with_name("backpass")
 DIGITS = FOLDER / "data/digits-train.npz"
 CACHE_VARIABLES = ["BACKPASS_CACHE", "POCL_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH", "JAX_COMPILATION_CACHE_DIR"]
 PYTHON_CALL = (
-    "import sys, backpass; from benchmarks.scripts.jobs import read; path, device, output, *data = sys.argv[1:];"
-    "model = backpass.load(path, device=device); model.fit(read(data)); model.save(output)"
+    "import sys, numpy, backpass; model = backpass.load(sys.argv[1], device='opencl');"
+    "model.fit(dict(numpy.load(sys.argv[2]))); model.save(sys.argv[3])"
 )
 
 
@@ -41,14 +41,19 @@ class Measured(NamedTuple):
 
 def measure(command: list[object], caches: Path) -> Measured:
     _write_bytecode()
-    environment = {name: value for name, value in os.environ.items() if name not in UNSET_VARIABLES}
-    environment |= {name: str(caches / name) for name in CACHE_VARIABLES}
+    environment = _environment() | {name: str(caches / name) for name in CACHE_VARIABLES}
     watched = [sys.executable, "-IS", ROOT / "benchmarks/stopwatch.py", *map(str, command)]
     done = subprocess.run(watched, cwd=ROOT, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise Unavailable(f"`{' '.join(map(str, command))}` failed: {done.stderr.strip()[-500:]}")
     losses = re.findall(r"\bloss[ =]+(\d[\d.e+-]*)", done.stderr)
     return Measured(*json.loads(done.stdout), float(losses[-1]) if losses else None)
+
+
+def _environment() -> dict[str, str]:
+    """With this Python's own programs first, as when its virtual environment is active."""
+    kept = {name: value for name, value in os.environ.items() if name not in UNSET_VARIABLES}
+    return kept | {"PATH": os.pathsep.join([str(BACKPASS.parent), *os.get_exec_path()])}
 
 
 @cache
@@ -61,11 +66,6 @@ def _write_bytecode() -> None:
 def _figures(rounds: list[Measured], is_peer: bool = False, is_subject: bool = False) -> Figures:
     seconds, peaks, losses = zip(*rounds, strict=True)
     return Figures(list(seconds), is_peer, is_subject, losses[-1], statistics.median(peaks))
-
-
-def _jobs(options: Namespace) -> dict[str, list[object]]:
-    """Each model's files, as `--data` takes them."""
-    return {"digits": [DIGITS], "mlp": [f"{name}={path}" for name, path in image_files(options.images).items()]}
 
 
 def _train(model: str, data: list[object], folder: Path, *options: object) -> list[object]:
@@ -85,7 +85,8 @@ def _command(contender: Contender, model: str, data: list[object], folder: Path)
 def runs(options: Namespace) -> Iterator[Record]:
     """In each round, a contender with a cache starts with an empty one, and then runs again."""
     contenders = [each for each in options.contenders if each.script]
-    for model, data in _jobs(options).items():
+    fashion = [f"{name}={path}" for name, path in image_files(options.images).items()]
+    for model, data in {"digits": [DIGITS], "mlp": fashion}.items():
         print(f"{model}.nn, start to finish", file=sys.stderr)
         rounds, failures = {contender: [] for contender in contenders}, []
         for contender in contenders * options.rounds:
@@ -150,31 +151,37 @@ def count_builds(folder: Path) -> dict[str, int]:
 
 
 def interfaces(options: Namespace) -> Iterator[Record]:
-    for model, data in _jobs(options).items():
-        print(f"{model}.nn, through each interface", file=sys.stderr)
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, source = Path(scratch), FOLDER / f"{model}.nn"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, (images, labels) = Path(scratch), load_images(options.images)
+        np.savez(fashion := folder / "fashion.npz", x=images, y=labels)  # a generated module reads no IDX file
+        for model, data in {"digits": DIGITS, "mlp": fashion}.items():
+            print(f"{model}.nn, through each interface", file=sys.stderr)
+            source = FOLDER / f"{model}.nn"
             commands = {
-                "command": _train(model, data, folder, "--device", "opencl"),
-                "Python": [sys.executable, "-c", PYTHON_CALL, source, "opencl", folder / "run", *data],
+                "command": _train(model, [data], folder, "--device", "opencl"),
+                "Python": [sys.executable, "-c", PYTHON_CALL, source, data, folder / "run"],
             }
             for target in ("OpenCL", "NumPy"):
-                module = folder / f"on_{target}.py"
+                module = folder / f"{model}_on_{target}.py"
                 measure([BACKPASS, "compile", source, "--target", target.lower(), "-o", module], folder)
-                commands[f"{target} module"] = [sys.executable, module, "--data", *data]
+                commands[f"{target} module"] = [sys.executable, module, "--data", data]
             yield Record("interfaces", f"`{model}.nn`", _in_turns(commands, options.rounds, folder))
 
 
-def script(name: str, options: Namespace) -> Iterator[Record]:
-    """A benchmark that is a command of its own, with its defaults."""
-    done = subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, stdout=subprocess.PIPE, text=True)
+def script(name: str, launcher: list[object], options: Namespace) -> Iterator[Record]:
+    """A benchmark that is a command of its own, with its defaults. What it prints goes into the report."""
+    command = [*launcher, sys.executable, "-m", f"benchmarks.{name}"]
+    done = subprocess.run(command, cwd=ROOT, env=_environment(), stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        raise SystemExit(f"error: `python -m benchmarks.{name}` failed")
-    yield Record(name, name, text=done.stdout.strip())
+        raise Unavailable(f"`{' '.join(map(str, command))}` failed")
+    yield Record(name, name, text=f"```text\n{done.stdout.strip()}\n```")
 
 
 PROCESS_FAMILIES: dict[str, Callable[[Namespace], Iterator[Record]]] = {
     "runs": runs,
     "waiting": waiting,
     "interfaces": interfaces,
-} | {name: partial(script, name) for name in ("sweep", "streaming", "ranks")}
+    "sweep": partial(script, "sweep", []),
+    "streaming": partial(script, "streaming", []),
+    "ranks": partial(script, "ranks", ["mpiexec", "-n", "2"]),
+}

@@ -15,7 +15,7 @@ Fit = Callable[..., float]
 
 
 class Unavailable(Exception):
-    """A contender cannot use the device that it was asked to. It never takes another."""
+    """A contender cannot run, or cannot use the device that it was asked to. It never takes another."""
 
 
 class Ready(NamedTuple):
