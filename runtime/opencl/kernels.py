@@ -1,12 +1,13 @@
 """How a generated module describes one routine's OpenCL code and memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from backpass.runtime.core.functions import Array
+from backpass.runtime.ranks.world import world
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,11 @@ class Kernels:
     variables: dict[str, Slot]
     sums: dict[str, Slot]
     constants: list[tuple[Slot, Array]]
+    exchanges: dict[int, range] = field(default_factory=dict)  # by wave: the scratch that ranks add up before it
 
     def bytes_of(self, arena: str) -> int:
         return self.sizes[arena] * int(np.dtype(self.real).itemsize)
 
     def scratch_bytes(self, rows: int) -> int:
+        rows = -(-rows // world().size) if self.exchanges else rows
         return self.bytes_of("shared") + -(-rows // self.block_rows) * self.bytes_of("block")

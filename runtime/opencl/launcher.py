@@ -14,6 +14,7 @@ from backpass.runtime.opencl.discovery import OpenCLDevice
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.queue import Queue
 from backpass.runtime.opencl.team_size import TeamSize
+from backpass.runtime.ranks.exchange import add_up_on_device, rank_defines
 
 C_TYPES = {"uint8": "uchar", "int32": "int", "float32": "float", "float64": "double"}
 SCALAR_TYPES = [np.uint64] * 5 + [np.int32] * 4
@@ -25,14 +26,14 @@ MOST_WAVES_PER_LAUNCH = 2**18  # workers count their tickets in 32 bits
 
 
 @lru_cache(maxsize=64)
-def _program(device: OpenCLDevice, source: str, input_types: tuple[str, ...], team: bool, items: int) -> cl.Program:
+def _program(device: OpenCLDevice, source: str, input_types: tuple[str, ...], defines: tuple[str, ...]) -> cl.Program:
     inputs = [f"-DINPUT{number}={C_TYPES[name]}" for number, name in enumerate(input_types)]
     # Adam's averages decay into the subnormal range, where some CPUs are a hundred times slower.
     options = ["-cl-denorms-are-zero"]
     # Otherwise a GPU may multiply by a reciprocal, and floor(41 / 41) comes out as 0.
     if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    return device.build(source, [*options, f"-DTEAM={int(team)}", f"-DITEMS={items}", *inputs])
+    return device.build(source, [*options, *defines, *inputs])
 
 
 def _check_arguments(kernels: Kernels, device: OpenCLDevice) -> None:
@@ -47,13 +48,20 @@ def _check_arguments(kernels: Kernels, device: OpenCLDevice) -> None:
 
 
 class Launcher:
-    def __init__(self, kernels: Kernels, queue: Queue, input_types: tuple[str, ...]) -> None:
-        self.kernels, self.queue, device = kernels, queue, queue.device
+    def __init__(
+        self, kernels: Kernels, queue: Queue, input_types: tuple[str, ...], side_by_side: bool = False
+    ) -> None:
+        """With `side_by_side`, a launch trains several models, whose table follows the other ports."""
+        self.kernels, self.queue, self.side_by_side, device = kernels, queue, side_by_side, queue.device
         _check_arguments(kernels, device)
         # Only PoCL's threads are known to share memory, and to keep running once they have started.
         self.is_team = device.is_cpu and device.is_pocl and kernels.items is None
         self.groups = {name: groups for run, _ in kernels.launches for name, groups in run}
-        self.team = TeamSize(min(self.groups["run"], device.cores), kernels.seconds_per_step) if self.is_team else None
+        self.team = None
+        if self.is_team and side_by_side:
+            self.groups = {"run": 1}
+        elif self.is_team:
+            self.team = TeamSize(min(self.groups["run"], device.cores), kernels.seconds_per_step)
         self.waves = sum(len(run) * times for run, times in kernels.launches)
         self.counters = queue.zero(queue.buffer((self.groups.get("run", 0) + 1) * COUNTER_BYTES))
         self._build(input_types, min(kernels.items or 1, device.most_items))
@@ -61,7 +69,9 @@ class Launcher:
     def _build(self, input_types: tuple[str, ...], most_items: int) -> None:
         """A kernel that needs many registers may allow fewer items than its device does."""
         device, self.items = self.queue.device, 2 ** (most_items.bit_length() - 1)
-        program = _program(device, self.kernels.source, input_types, self.is_team, self.items)
+        defines = (f"-DTEAM={int(self.is_team)}", f"-DITEMS={self.items}", *["-DSIDE_BY_SIDE"] * self.side_by_side)
+        defines += rank_defines() if self.kernels.exchanges else ()
+        program = _program(device, self.kernels.source, input_types, defines)
         self.built = {name: cl.Kernel(program, name) for name in self.groups}
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         allowed = min(cast(int, kernel.get_work_group_info(info, device.handle)) for kernel in self.built.values())
@@ -70,13 +80,14 @@ class Launcher:
         for kernel in self.built.values():
             kernel.set_scalar_arg_dtypes([None] * (kernel.num_args - len(SCALAR_TYPES)) + SCALAR_TYPES)
 
-    def _waves_at_once(self, batch: int) -> int:
+    def _waves_at_once(self, batch: int, lanes: int) -> int:
         """Without a way for workers to wait for each other, each wave is a launch."""
-        if not self.is_team and self.groups != {"run": 1}:
+        if self.kernels.exchanges or (not self.is_team and self.groups != {"run": 1}):
             return 1
         # A GPU's item that plays several threads takes so many times as long.
         played = 1 if self.queue.device.is_cpu else (self.kernels.items or 1) / self.items
         seconds = self.kernels.seconds_per_step * max(1, batch / self.kernels.rows) * played
+        seconds *= -(-lanes // self.queue.device.cores)
         steps = SECONDS_PER_LAUNCH / (seconds + 1e-7)
         return self.waves * max(1, min(int(steps), MOST_WAVES_PER_LAUNCH // self.waves))
 
@@ -86,23 +97,33 @@ class Launcher:
                 for _ in range(times):
                     yield from (name for name, _ in run)
 
-    def launch(self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range) -> None:
+    def launch(
+        self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int = 1
+    ) -> None:
         """Enqueues the batches that start at `rows`, and waits for nothing."""
-        at_once = self._waves_at_once(rows.step)
+        at_once = self._waves_at_once(rows.step, lanes)
         scalars = (clock.seed, clock.stream, clock.step, clock.epoch, clock.first_row, rows.start, rows.stop, rows.step)
         for kernel in self.built.values():
             kernel.set_args(*fixed, self.counters, *ports, *scalars, at_once)
+        firsts = self._first_waves(len(rows), at_once, scratch=fixed[2])
         if self.team:
-            for first in range(0, len(rows) * self.waves, at_once):
+            for first in firsts:
                 workers = self.team.choose()
                 event = self._enqueue("run", workers, first)
                 self.team.started(event, workers, min(at_once, len(rows) * self.waves - first) // self.waves)
             return
         names = self._names(len(rows)) if at_once == 1 else repeat("run")
-        for first, name in zip(range(0, len(rows) * self.waves, at_once), names, strict=False):
-            self._enqueue(name, self.groups[name], first)
+        for first, name in zip(firsts, names, strict=False):
+            self._enqueue(name, self.groups[name], first, lanes)
 
-    def _enqueue(self, name: str, groups: int, first_wave: int) -> cl.Event:
+    def _first_waves(self, steps: int, at_once: int, scratch: cl.Buffer) -> Iterator[int]:
+        """Of each launch. Where the ranks must add something up before one, that is done first."""
+        for first in range(0, steps * self.waves, at_once):
+            if elements := self.kernels.exchanges.get(first % self.waves):
+                add_up_on_device(self.queue.handle, scratch, elements, self.kernels.real)
+            yield first
+
+    def _enqueue(self, name: str, groups: int, first_wave: int, lanes: int = 1) -> cl.Event:
         # Counted from 1, since PoCL builds a kernel once more for an offset of 0.
-        sizes = (groups * self.items, 1), (self.items, 1), (0, first_wave + 1)
+        sizes = (groups * self.items, 1, lanes), (self.items, 1, 1), (0, first_wave + 1, 0)
         return cl.enqueue_nd_range_kernel(self.queue.handle, self.built[name], *sizes)
