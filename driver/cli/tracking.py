@@ -28,9 +28,8 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
 class Log:
     """Each line is complete on disk when its epoch ends. An old file stays as it is until the first step is done."""
 
-    def __init__(self, path: str, is_resumed: bool) -> None:
-        self.path, self.has_begun = path, False
-        self.earlier = _read_log(path) if is_resumed and os.path.isfile(path) else []
+    def __init__(self, path: str, earlier: list[Entry]) -> None:
+        self.path, self.earlier, self.has_begun = path, earlier, False
 
     def __call__(self, progress: Progress) -> None:
         def is_saved(entry: Entry) -> bool:
@@ -73,14 +72,17 @@ class Tracking:
             check_output(path, args)
         if len({os.path.realpath(path) for path in (output, *paths)}) <= len(paths):
             raise Error("-o, --log and --plot each need a file of their own")
-        if args.log and os.path.isfile(args.log) and not (args.force or args.resume):
-            raise Error(f"{args.log} exists; go on with --resume, replace it with --force, or choose another name")
+        earlier = []
+        if args.log and os.path.isfile(args.log) and not args.force:
+            if not args.resume:
+                raise Error(f"{args.log} exists; go on with --resume, replace it with --force, or choose another name")
+            earlier = _read_log(args.log)
         if args.plot:
             from backpass.runtime.charts import check_chart
 
             check_chart(args.plot)
             command.setdefault("curves", [])
-        self.log = Log(args.log, is_resumed) if args.log else None
+        self.log = Log(args.log, earlier if is_resumed else []) if args.log else None
         self.plot: str | None = args.plot
         self.curves: list[Entry] | None = command.get("curves")
         self.due = time.monotonic() + SECONDS_BETWEEN_PLOTS
