@@ -1,0 +1,96 @@
+"""Chapters as plain text or as LaTeX."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from backpass.compiler.diagnostics import printable
+from backpass.compiler.explain.chapters import Chapter, Section
+from backpass.compiler.explain.equations import Equation
+from backpass.compiler.explain.formulas import Formulas
+from backpass.compiler.explain.notations import Latex, Notation
+
+COMMENT_COLUMN = 56
+REMARKS = {
+    "positive phase": "Positive phase: the units are clamped to the data.",
+    "the chain": "The chain: Gibbs sampling, through which no gradient flows.",
+    "negative phase": "Negative phase: the units are those that the chain reached.",
+    "data less model": "The free energy of the data, less that of the chain's state.",
+}
+PREAMBLE = r"""\documentclass{article}
+\usepackage{amsmath}
+\usepackage[margin=25mm]{geometry}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{6pt}
+% An equation that may break after any operator, with its shape and its line of the source at the right.
+\newcommand{\derived}[3][0em]{\par{\raggedright\leftskip=\dimexpr 1em + #1\relax\hangindent=3em\lineskip=4pt
+  $\displaystyle #2$\hfill\mbox{}\allowbreak\hspace*{1em plus 1fill}\mbox{\footnotesize #3}\par}}
+\raggedright
+\begin{document}"""
+
+
+@dataclass
+class Run:
+    """Equations that follow one another, under a remark or as the body of a loop."""
+
+    remark: str
+    rounds: int | None
+    equations: list[Equation]
+
+    @property
+    def repeat(self) -> str:
+        return "repeat once" if self.rounds == 1 else f"repeat {self.rounds} times"
+
+
+def runs(section: Section) -> Iterator[Run]:
+    latest = ""
+    for (loop, _), part in groupby(section.equations, lambda each: (each.loop, not each.loop and each.remark)):
+        equations = list(part)
+        remark = equations[0].remark
+        yield Run(REMARKS.get(remark, remark) * (remark != latest), loop.rounds if loop else None, equations)
+        latest = remark or latest
+
+
+def about(equation: Equation) -> str:
+    shape, lines = equation.target.shape, equation.lines
+    return ", ".join([str(list(shape))] * bool(shape) + [f"line {line}" for line in lines[:1]])
+
+
+def as_text(title: str, chapters: Sequence[Chapter]) -> str:
+    """Prose is in comments, so that all else is equations."""
+    blocks = [[f"# {printable(title)}"]]
+    for chapter in chapters:
+        formulas = Formulas(chapter.names, Notation())
+        blocks.append([f"# ======== {chapter.title} ========"])
+        for section in chapter.sections:
+            legend = " d_x is the gradient by x." * (section.equations[0].section == "backward")
+            lines = [f"# ---- {section.title} ----"] * bool(section.title)
+            lines += [f"# {line}" for line in textwrap.wrap(section.note + legend, 98)]
+            for run in runs(section):
+                indent = "  " * bool(run.rounds)
+                lines += ["", f"# {run.remark}"] * bool(run.remark) + [f"{run.repeat} {{"] * bool(run.rounds)
+                for equation in run.equations:
+                    text, comment = indent + " ".join(formulas.equation(equation)), about(equation)
+                    lines.append(f"{text:{COMMENT_COLUMN - 2}}  # {comment}" if comment else text)
+                lines += ["}"] * bool(run.rounds)
+            blocks.append(lines)
+    return "\n\n".join("\n".join(lines) for lines in blocks) + "\n"
+
+
+def as_latex(title: str, chapters: Sequence[Chapter]) -> str:
+    latex = Latex()
+    lines = [PREAMBLE, rf"{{\LARGE\bfseries {latex.text(title)}}}"]
+    for chapter in chapters:
+        formulas = Formulas(chapter.names, latex)
+        lines += ["", rf"\section*{{{latex.text(chapter.title)}}}"]
+        for section in chapter.sections:
+            lines += [rf"\subsection*{{{section.title}}}"] * bool(section.title) + [latex.text(section.note)]
+            for run in runs(section):
+                lines += [rf"\par\emph{{{run.remark}}}"] * bool(run.remark)
+                lines += [rf"\par\hspace*{{1em}}\textbf{{{run.repeat}:}}"] * bool(run.rounds)
+                lines += [
+                    rf"\derived{'[2em]' * bool(run.rounds)}{{{' '.join(formulas.equation(each))}}}{{{about(each)}}}"
+                    for each in run.equations
+                ]
+    return "\n".join([*lines, r"\end{document}"]) + "\n"

@@ -1,0 +1,144 @@
+"""Each primitive as a formula for one example, in any notation."""
+
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from backpass.compiler.explain.equations import Equation, Name
+from backpass.compiler.explain.notations import Notation
+from backpass.compiler.explain.readable import Called, Drawn
+from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir import movement as mv
+from backpass.compiler.ir.leaves import Constant
+from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.ir.python_code import Binds, Code
+from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
+from backpass.compiler.ir.tables import AliasTable
+
+
+class Formulas:
+    def __init__(self, names: Mapping[Node, Name], notation: Notation) -> None:
+        self.names, self.write = names, notation
+
+    def equation(self, equation: Equation) -> tuple[str, str, str]:
+        """The left side, the sign and the right side."""
+        value, is_own = equation.value, equation.value is equation.target
+        sign = "~" if is_own and isinstance(value.op, Drawn) else "="
+        right = self._expanded(value) if is_own else self._term(value)
+        return self.write.name(self.names[equation.target]).text, self.write.symbol(sign), right.text
+
+    def _term(self, node: Node) -> Code:
+        return self.write.name(self.names[node]) if node in self.names else self._expanded(node)
+
+    def _literal(self, value: Any) -> Code:
+        if isinstance(value, Sequence):
+            return self.write.list([self._literal(item) for item in value])
+        return self.write.negative(self.write.number(-value)) if value < 0 else self.write.number(value + 0)
+
+    def _keyword(self, word: str, axes: Sequence[int], usual: Sequence[int] | None = None) -> list[Code]:
+        if usual is not None and list(axes) == list(usual):
+            return []
+        return [self.write.keyword(word, self._literal(axes[0] if len(axes) == 1 else axes))]
+
+    def _expanded(self, node: Node) -> Code:
+        write, args, shape = self.write, [self._term(arg) for arg in node.args], self._literal(node.shape)
+        match node.op:
+            case ew.Elementwise() as op:
+                return self._elementwise(op, node, args)
+            case Constant() as op if node.size > 2 and np.array_equal(op.value, np.arange(node.size)):
+                return write.call("range", self._literal(node.size))
+            case Constant() as op:
+                return self._literal(op.value.tolist())
+            case Drawn(name):
+                return write.call(name, *(args or map(self._literal, (0, 1))))
+            case Called(name):
+                return write.call(name, *args)
+            case BatchMean():
+                return write.call("batch_mean", *args)
+            case AliasTable():
+                return write.call("alias_table", *args, self._literal(node.shape[1]))
+            case Contract() as op:
+                return self._product(op, node)
+            case Reduce(how, axes):
+                return write.call(how, *args, *self._keyword("axis", axes, range(node.args[0].rank)))
+            case Softmax(axes, log):
+                return write.call("log_" * log + "softmax", *args, *self._keyword("axis", axes, [node.rank - 1]))
+            case mv.Reshape():
+                return write.call("flatten", *args) if node.rank == 1 else write.call("reshape", *args, shape)
+            case mv.Broadcast():
+                return write.call("broadcast", *args, shape)
+            case mv.Transpose((1, 0)):
+                return write.transposed(*args)
+            case mv.Transpose(order):
+                return write.call("transpose", *args, self._literal(order))
+            case mv.Slice(axis, picked):
+                return write.index(*args, [*[write.slice()] * axis, self._slice(picked)])
+            case mv.Spread(axis, picked):
+                bounds = (picked.start, picked.stop, picked.step)[: 2 + (picked.step != 1)]
+                places = write.call("range", *map(self._literal, bounds))
+                return write.call("scatter", *args, places, self._literal(node.shape[axis]), *self._axis(axis))
+            case mv.Concat(axis):
+                return write.call("concat", *args, *self._axis(axis))
+            case mv.Take():
+                return write.index(args[0], args[1:])
+            case mv.Scatter():
+                return write.call("scatter", *args, self._literal(node.shape[0]))
+            case mv.OneHot():
+                is_known = node.args[0].kind.classes == node.shape[-1] and node.args[0] in self.names
+                return write.call("onehot", *args, *[self._literal(node.shape[-1])] * (not is_known))
+        raise NotImplementedError(node.op)
+
+    def _axis(self, axis: int) -> list[Code]:
+        return self._keyword("axis", [axis], [0])
+
+    def _slice(self, picked: range) -> Code:
+        stop = picked[-1] + (1 if picked.step > 0 else -1)
+        bounds = [picked[0], stop if stop >= 0 else None, *[picked.step] * (picked.step != 1)]
+        return self.write.slice(*(Code("") if bound is None else self._literal(bound) for bound in bounds))
+
+    def _elementwise(self, op: ew.Elementwise, node: Node, args: list[Code]) -> Code:
+        if op is ew.identity:
+            return args[0]
+        if op is ew.neg:
+            return self.write.negative(*args)
+        if op.python not in ew.OPERATORS:
+            return self.write.call(op.name, *args)
+        if op is not ew.mul:
+            return self.write.infix(args[0], op.python, args[1])
+        if not all(arg.shape for arg in node.args):
+            return self.write.scaled(*args)
+        return self.write.infix(self._apart(node.args[0], Contract), "*", args[1])
+
+    def _apart(self, node: Node, kind: type[Op]) -> Code:
+        """`*` and `@` bind alike, but few readers know that: where they meet, one has brackets."""
+        term = self._term(node)
+        return Code(f"({term})") if isinstance(node.op, kind) and term.binds == Binds.PRODUCT else term
+
+    def _product(self, op: Contract, node: Node) -> Code:
+        """A backward pass has the matrix first, as textbooks do, and any other product the fewest transposes."""
+        write, args = self.write, [self._apart(arg, ew.Elementwise) for arg in node.args]
+        if (op.left, op.right, op.result) == ("i", "i", ""):
+            return write.product(self._row(node.args[0]) if write.has_columns else args[0], args[1])
+        matrix_first = write.has_columns or bool(node.origin and node.origin.section == "backward")
+        forms: list[tuple[tuple[bool, int], Code]] = []
+        for (a, left), (b, right) in permutations(zip(args, (op.left, op.right), strict=True)):
+            summed = "".join(letter for letter in left if letter in right)
+            if len(left) == len(right) == 1 and left + right == op.result:
+                return write.outer(a, b)
+            if len(summed) == 1 and (left + right).replace(summed, "") == op.result and max(len(left), len(right)) < 3:
+                turned = not left.endswith(summed), not right.startswith(summed)
+                a, b = (write.transposed(x) if turn else x for x, turn in zip((a, b), turned, strict=True))
+                forms.append(((matrix_first and len(left) < len(right), sum(turned)), write.product(a, b)))
+        if forms:
+            return min(forms, key=lambda form: form[0])[1]
+        if op.left == op.right and op.left.startswith(op.result) and op.left != op.result:
+            axis = self._keyword("axis", range(len(op.result), len(op.left)), range(len(op.left)))
+            return write.call("sum", write.infix(args[0], "*", args[1]), *axis)
+        return write.call("einsum", write.string(f"{op.left},{op.right}->{op.result}"), *args)
+
+    def _row(self, vector: Node) -> Code:
+        if vector.op == Contract("i", "ij", "j") and vector not in self.names:
+            return self.write.product(self._row(vector.args[0]), self._term(vector.args[1]))
+        return self.write.transposed(self._term(vector))

@@ -1,0 +1,138 @@
+"""From the graph that runs to the one that is printed. This changes how a value reads, and not the value."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.leaves import Counter, Uniform, Variable, counter, scalar_of
+from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Spread, Take, Transpose
+from backpass.compiler.ir.node import BINARY, Node, Op, topological
+from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, batch_mean
+from backpass.compiler.passes.rewrite import Rewriter
+from backpass.compiler.passes.simplify import simplifier
+
+FIELD = "_field"
+
+
+@dataclass(frozen=True)
+class Called(Op):
+    """A function that no routine computes, such as `data_mean`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Drawn(Op):
+    """A draw from a distribution, whose arguments are the operands."""
+
+    name: str
+    sources: tuple[Uniform, ...]
+
+    @property
+    def changes_with(self) -> int | None:
+        return self.sources[0].loop
+
+    def is_batched(self, args: object) -> bool:
+        return self.sources[0].per_example
+
+
+def _draws(node: Node) -> Node | None:
+    """Finds the distributions again in the arithmetic that `ir/draws.py` and the alias method make of them."""
+
+    def drawn(name: str, sources: tuple[Uniform, ...], *args: Node, hint: str | None = None) -> Node:
+        return Node(Drawn(name, sources), args, node.shape, node.kind, node.name, hint)
+
+    match node:
+        case Node(Uniform() as source):
+            return drawn("uniform", (source,), hint="u")
+        case Node(ew.lt, [Node(Drawn("uniform", sources)) as u, p]) if u.shape == node.shape and not u.name:
+            return drawn("bernoulli", sources, p)
+        case Node(ew.mul, [Node(ew.sqrt, [Node(ew.mul, [minus_two, Node(ew.log, [rest])])]), Node(ew.cos, [angle])]):
+            match rest, angle:
+                case Node(ew.sub, [one, Node(Drawn("uniform", u))]), Node(ew.mul, [turn, Node(Drawn("uniform", v))]):
+                    if [scalar_of(number) for number in (minus_two, one, turn)] == [-2, 1, 2 * math.pi] and u != v:
+                        return drawn("normal", u + v, hint="noise")
+        case Node(Reduce("argmax", [axis]), [Node(ew.neg, [Node(ew.div, [p, Node(ew.log, [u])])])]):
+            if isinstance(u.op, Drawn) and u.op.name == "uniform" and axis == node.rank == u.rank - 1:
+                return drawn("categorical", u.op.sources, p)
+        case Node(ew.where, [Node(Drawn("bernoulli", second)), slot, Node(Take(), [Node(_, [Node(_, [table])]), _])]):
+            match table.op, slot:
+                case Variable(name), Node(ew.floor, [Node(ew.mul, [Node(Drawn(_, first)), _])]) if "/table" in name:
+                    return drawn("categorical", first + second, table)
+    return None
+
+
+def _without_safeguards(node: Node) -> Node | None:
+    """They act only where the mathematics has no value."""
+    match node:
+        case Node(ew.guard, [_, value]):
+            return value
+        case Node(ew.where, [Node(ew.gt), value, other]) if math.isnan(scalar_of(other) or 0):
+            return value
+    return None
+
+
+def _masks_as_factors(node: Node) -> Node | None:
+    opposite: dict[Op, ew.Elementwise] = {ew.le: ew.gt, ew.lt: ew.ge, ew.gt: ew.le, ew.ge: ew.lt, ew.eq: ew.ne}
+    if node.op is ew.where and node.origin and node.origin.section == "backward":
+        test, yes, no = node.args
+        if test.kind == BINARY and scalar_of(no) == 0:
+            return ew.mul(yes, test)
+        if test.op in opposite and scalar_of(yes) == 0:
+            return ew.mul(no, opposite[test.op](*test.args))
+    return None
+
+
+def _means_outside(node: Node) -> Node | None:
+    """The graph takes the batch's mean inside a product or a scatter. A reader wants one example's first."""
+    match node:
+        case Node(Contract(over_rows=True) as op, args):
+            return batch_mean(Node(replace(op, over_rows=False), args, node.shape))
+        case Node(Scatter(over_rows=True), [parts, index]):
+            return batch_mean(Node(Scatter(), (_times_rows(parts), index), node.shape))
+    return None
+
+
+def _times_rows(node: Node) -> Node:
+    match node:
+        case Node(ew.div, [part, Node(Counter("rows"))]):
+            return part
+        case Node(ew.neg | Broadcast() as op, [inner]):
+            return Node(op, (_times_rows(inner),), node.shape)
+    return ew.mul(node, counter("rows"))
+
+
+def _fields(node: Node) -> Node | None:
+    """An energy's field has its bias last, and its sigmoid is a probability even where it is also a gradient."""
+    match node:
+        case Node(ew.add, [Node(Variable()) as bias, rest]) if rest.args and (node.hint or "").endswith(FIELD):
+            return ew.add(rest, bias)
+        case Node(ew.sigmoid, [Node(hint=str(hint)) as field]) if hint.endswith(FIELD):
+            if node.origin and node.origin.section == "backward":
+                node.name, node.origin = f"p_{hint.removesuffix(FIELD)}", field.origin
+            elif field.origin and field.origin.remark:
+                node.origin = field.origin
+    return None
+
+
+def reader() -> Callable[[Node], Node]:
+    """Simplifies as the compiler does, and then for a reader."""
+    simplify = simplifier()
+    rewrite = Rewriter(_draws, _without_safeguards, _masks_as_factors, _means_outside, _fields)
+    return lambda node: rewrite(simplify(node))
+
+
+def for_one_example(gradient: Node) -> Node:
+    """A value whose mean over the batch is `gradient`."""
+
+    def is_linear(node: Node) -> bool:
+        return node.op in (ew.add, ew.sub, ew.neg) or isinstance(node.op, Broadcast | Reshape | Transpose | Spread)
+
+    each: dict[Node, Node] = {}
+    for node in topological([gradient], operands=lambda node: node.args if is_linear(node) else ()):
+        if isinstance(node.op, BatchMean):
+            each[node] = node.args[0]
+        elif is_linear(node) and any(arg in each for arg in node.args):
+            each[node] = node.with_args(each.get(arg, arg) for arg in node.args)
+    return each.get(gradient, gradient)
