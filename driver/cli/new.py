@@ -39,13 +39,14 @@ def run(args: argparse.Namespace) -> int:
         print_table([*summaries, ("table", "A first model for your own --data TABLE and --target COLUMN.")])
         return 0
     if (name := args.example.removesuffix(".nn")) not in sources:
-        advice = (
-            f"did you mean '{near}'?" if (near := closest(name, [*sources, "table"])) else "`backpass new` lists them"
-        )
-        if os.path.isfile(args.example):
-            advice = f"for a table, run: {command_line(['backpass', 'new', 'table', '--data', name])} --target COLUMN"
-        raise Error(f"there is no example '{name}'; {advice}")
+        raise Error(f"there is no example '{name}'; {_advice(name, [*sources, 'table'])}")
     return _copy_example(name, sources[name], args)
+
+
+def _advice(name: str, choices: list[str]) -> str:
+    if os.path.isfile(name):
+        return f"for a table, run: {command_line(['backpass', 'new', 'table', '--data', name, '--target', 'COLUMN'])}"
+    return f"did you mean '{near}'?" if (near := closest(name, choices)) else "`backpass new` lists them"
 
 
 def _first_sentence(source: str) -> str:

@@ -20,7 +20,7 @@ MEASURES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g
 
 
 def _archive(name: str, arrays: Arrays) -> Files:
-    np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    np.savez(file := io.BytesIO(), **arrays)
     return {f"{name}.npz": file.getvalue()}
 
 
