@@ -42,23 +42,27 @@ class Log:
             self.has_begun, self.earlier = True, []
         if progress.rows_done == progress.rows:
             with open(self.path, "ab") as file:
-                file.write(_line(progress.entry))
+                file.write(_line(finite_or_none(progress.entry)))
 
 
 def _line(entry: Entry) -> bytes:
-    return json.dumps(finite_or_none(entry)).encode() + b"\n"
+    return json.dumps(entry).encode() + b"\n"
 
 
 def _read_log(path: str) -> list[Entry]:
     with open(path, "rb") as file:
-        *lines, cut_short = file.read().split(b"\n")
-    try:
-        entries: list[Entry] = [json.loads(line) for line in lines]
-        is_log = all(isinstance(entry["stage"], str) and isinstance(entry["epoch"], int) for entry in entries)
-    except (ValueError, KeyError, TypeError, RecursionError):
-        is_log = False
-    if not is_log or not b'{"stage"'.startswith(cut_short[:8]):
-        raise Error(f"{path} is not a log that `backpass train` wrote; choose another name with --log")
+        lines = [(number, line.strip()) for number, line in enumerate(file.read().splitlines(), 1) if line.strip()]
+    if lines and b'{"stage"'.startswith((last := lines[-1][1])[:8]) and not last.endswith(b"}"):
+        lines.pop()  # a crash cut it short
+    entries = []
+    for number, line in lines:
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError):
+            entry = None
+        if not (isinstance(entry, dict) and "stage" in entry and isinstance(entry.get("epoch"), int)):
+            raise Error(f"{path} is not a log: line {number} is no JSON object with a stage and an epoch")
+        entries.append(entry)
     return entries
 
 

@@ -62,6 +62,7 @@ class Exported:
         if labels is None:
             return np.where(gaps, fill, np.array(cells, float))
         known = {label: place for place, label in enumerate(labels)}
+        known = {word.title(): known[word] for word in ("true", "false") if word in known} | known  # Python's spelling
         if each["optional"] or (each["single"] and each["mapping"] is not None):
             known.pop(None, None)
         if unseen := set(cells) - known.keys() - {None, -1}:

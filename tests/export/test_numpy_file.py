@@ -54,8 +54,9 @@ input town: class(towns)
 input grade: class(grades) optional
 input pair: class(words)[2] from "first", "second"
 input smoker: binary optional
+input member: class(answers) from "paid"
 output seen = concat(x, extra, known(extra), onehot(town), onehot(grade) * known(grade), flatten(onehot(pair)))
-output smokes = 2 * known(smoker) + smoker
+output smokes = 2 * known(smoker) + smoker + 4 * member
 output p = softmax(dense(seen, k))
 output guess = argmax(p)
 train { minimize -log(p[y]) }
@@ -65,6 +66,7 @@ TRAINING = {
     "size": [1.5, None, 3.0, 4.0],
     "colour": ["red", "blue", None, "red"],
     "flag": [True, False, True, True],
+    "paid": [False, True, True, False],
     "weight": [None, 2.0, 3.0, 4.0],
     "shape": ["round", None, "flat", "flat"],
     "town": ["Ayr", "Rye", "Rye", "Ely"],
