@@ -65,6 +65,10 @@ def _run(argv: list[str], quiet: ExitStack) -> int:
 
         keep_to_own_cores()
     parser = argparse.ArgumentParser(prog="backpass", description="A compiler for neural networks.")
+    if argv[:1] == ["--version"]:  # reading the metadata is slow
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"backpass {version('backpass')}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -73,7 +77,7 @@ def _run(argv: list[str], quiet: ExitStack) -> int:
             command.configure(subparser)
             subparser.set_defaults(run=command.run, parser=subparser)
     try:
-        args = parser.parse_args(argv)
+        args = parser.parse_args(argv or ["--help"])
         recover_model(args)
     except SystemExit as stop:  # --help, or a mistake in usage
         return int(stop.code or 0)

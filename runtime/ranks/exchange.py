@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from backpass.runtime.opencl.queue import Queue
 from backpass.runtime.ranks.world import world
+
+
+def buffer_to_add_up(queue: Queue, size: int) -> cl.Buffer:
+    """A CPU's kernels can work in memory that the other ranks see."""
+    shared = world().shared_memory(size) if all(world().gather(queue.device.is_cpu)) else None
+    return queue.buffer(size) if shared is None else queue.over(shared, writable=True)
 
 
 def add_up_on_device(queue: cl.CommandQueue, buffer: cl.Buffer, elements: range, real: Any) -> None:

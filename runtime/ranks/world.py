@@ -32,6 +32,10 @@ class World:
     def add_up(self, array: Array) -> None:
         """Replaces a contiguous array with its sum over the ranks."""
 
+    def shared_memory(self, size: int) -> Array | None:
+        """Bytes in which `add_up` is quicker, if the ranks are on one machine and it has the room."""
+        return None
+
     def all_arrive(self, seconds: float) -> bool:
         """Whether every rank makes this call in time. It alone is safe when the others may be anywhere."""
         return True

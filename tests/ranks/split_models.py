@@ -79,7 +79,21 @@ def compare(name, back_end):
         assert all(np.array_equal(ours[key], other) for other in world().gather(ours[key]))
 
 
+def check_shared_memory():
+    """A piece that no rank's slice divides evenly. What lies around it stays, and a window that is let go is freed."""
+    ranks = world()
+    for _ in range(3):
+        numbers = ranks.shared_memory(8 * 100_000).view(np.float64)
+        numbers[:] = np.arange(100_000) * (ranks.rank + 1)
+        ranks.add_up(numbers[2:-1])
+        factors = np.r_[[ranks.rank + 1] * 2, [sum(range(ranks.size + 1))] * 99_997, ranks.rank + 1]
+        assert np.array_equal(numbers, np.arange(100_000) * factors)
+    assert len(ranks.windows) == 2
+
+
 if __name__ == "__main__":
+    check_shared_memory()
+    world().is_one_machine = sys.argv[1] != "opencl-gpu-style"  # so that these kernels use the all-reduce, as a GPU's do
     for name in MODELS:
         compare(name, sys.argv[1])
     print("same")
