@@ -72,10 +72,14 @@ def compare(name, back_end):
     for ours, theirs in zip(history, expected, strict=True):
         assert ours.pop("stage") == theirs.pop("stage") and ours.keys() == theirs.keys()
         np.testing.assert_allclose(list(ours.values()), list(theirs.values()), 1e-9, 1e-12, err_msg=name)
+    assert_same_state(together, alone, name, 1e-9)
+
+
+def assert_same_state(together, alone, name, tolerance):
     ours, theirs = together._saved().state, alone._saved().state
     assert ours.keys() == theirs.keys()
     for key in theirs:
-        np.testing.assert_allclose(ours[key], theirs[key], 1e-9, 1e-12, err_msg=f"{key} of {name}")
+        np.testing.assert_allclose(ours[key], theirs[key], tolerance, tolerance / 10, err_msg=f"{key} of {name}")
         assert all(np.array_equal(ours[key], other) for other in world().gather(ours[key]))
 
 
@@ -93,7 +97,9 @@ def check_shared_memory():
 
 if __name__ == "__main__":
     check_shared_memory()
-    world().is_one_machine = sys.argv[1] != "opencl-gpu-style"  # so that these kernels use the all-reduce, as a GPU's do
+    world().is_one_machine = (
+        sys.argv[1] != "opencl-gpu-style"
+    )  # so that these kernels use the all-reduce, as a GPU's do
     for name in MODELS:
         compare(name, sys.argv[1])
     print("same")

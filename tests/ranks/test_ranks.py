@@ -93,6 +93,11 @@ def test_three_ranks_train_as_one_process_does(mpiexec, back_end):
     assert mpiexec(3, sys.executable, "-m", "mpi4py", script, back_end).stdout.count("same") == 3
 
 
+@pytest.mark.slow
+def test_every_example_trains_on_two_ranks_as_on_one(mpiexec):
+    mpiexec(2, sys.executable, "-m", "mpi4py", Path(__file__).with_name("split_examples.py"))
+
+
 def test_only_the_first_rank_prints_and_saves(mpiexec, capsys):
     done = mpiexec(2, *BACKPASS, *f"{TRAIN} --device opencl --log log.jsonl".split())
     assert files() == {"net.safetensors", "log.jsonl"} and len(Path("log.jsonl").read_text().splitlines()) == 2
