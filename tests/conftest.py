@@ -1,8 +1,11 @@
-"""Fixtures for every test folder: the back ends, and the one way that tests compile a model."""
+"""Fixtures for every test folder: the back ends, and the one way that tests compile a model or run a command."""
+
+import shlex
 
 import pytest
 
 import backpass
+from backpass.cli import main
 
 # Each back end under test, with the keywords that select it. A missing one raises DeviceError, so its tests fail.
 BACK_ENDS = {
@@ -59,3 +62,15 @@ def build_reference():
 def load(device):
     """`load(path, **keywords)` opens a model file or a saved model on `device`."""
     return lambda path, **keywords: backpass.load(path, **BACK_ENDS[device] | keywords)
+
+
+@pytest.fixture
+def cli(capsys):
+    """`cli(line, status=0)` runs a command in this process, and gives what it printed as `.out` and `.err`."""
+
+    def run(line, status=0):
+        actual, printed = main(shlex.split(line)), capsys.readouterr()
+        assert actual == status, printed.err
+        return printed
+
+    return run

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import pytest
 from PIL import Image
 
 import backpass
-from backpass.cli import COMMANDS, main
+from backpass.cli import COMMANDS
 
 SOURCE = """\
 const widths = [8]
@@ -48,17 +49,6 @@ def project(tmp_path, monkeypatch):
     np.save("y.npy", Y)
 
 
-@pytest.fixture
-def cli(capsys):
-    def run(line, status=0):
-        actual = main(line.split())
-        printed = capsys.readouterr()
-        assert actual == status, printed.err
-        return printed
-
-    return run
-
-
 def in_process_of_its_own(line, **options):
     return subprocess.run([*BACKPASS, *line.split()], capture_output=True, text=True, **options)
 
@@ -70,13 +60,35 @@ def test_help_loads_nothing_heavy():
     assert not words & {"numpy", "lark", "pyopencl"}
 
 
+def test_the_bare_command_lists_the_others_and_gives_its_version(cli):
+    assert set(cli("").out.split()) >= set(COMMANDS)
+    assert cli("--version").out == f"backpass {version('backpass')}\n"
+
+
+def test_training_needs_nothing_that_only_unix_has():
+    code = """if True:
+        import os, signal, sys
+        import numpy, subprocess  # these have asked already what the system is
+        sys.platform = "win32"
+        sys.modules.update(fcntl=None, resource=None, pwd=None, grp=None, termios=None)
+        for name in "sysconf sched_getaffinity sched_setaffinity posix_fadvise pread getuid major uname".split():
+            vars(os).pop(name, None)
+        del signal.SIGHUP, signal.SIGPIPE
+        from backpass.cli import main
+        sys.exit(any(main(line.split()) for line in sys.argv[1:]))
+    """
+    lines = ["new xor", f"{TRAIN} -o run", "predict run --data x=x.npy --device numpy -o out.csv"]
+    subprocess.run([sys.executable, "-c", code, *lines], check=True)
+    assert len(Path("out.csv").read_text().splitlines()) == 1 + len(X)
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help(cli, command):
     assert cli(f"{command} --help").out.startswith(f"usage: backpass {command}")
 
 
 @pytest.mark.parametrize(
-    "line", ["", "fly", "check", "train net.nn", "check net.nn --set n", f"{TRAIN} --batch 0", f"{TRAIN} --seed -1"]
+    "line", ["fly", "check", "train net.nn", "check net.nn --set n", f"{TRAIN} --batch 0", f"{TRAIN} --seed -1"]
 )
 def test_usage_mistakes_exit_with_2(cli, line):
     assert "usage:" in cli(line, status=2).err
@@ -326,7 +338,7 @@ def test_predict_draws_only_images(cli, monkeypatch):
     assert not Path("grid.png").exists()
     assert "96 of 'features'" in cli(f"predict rbm.nn {options}").err
     monkeypatch.setitem(sys.modules, "PIL", None)
-    assert "[images]" in cli(f"predict rbm.nn {options}", status=1).err
+    assert "extra `images`" in cli(f"predict rbm.nn {options}", status=1).err
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,7 @@ def test_listings_run(page, tmp_path, monkeypatch):
 
 
 def run_command(command):
+    """Gives the results and the messages together, in the order that a terminal shows them."""
     program, *words = shlex.split(command, comments=True)
     assert program == "backpass"
     with io.TextIOWrapper(io.BytesIO(), "utf-8") as screen:

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import re
-import shlex
 import struct
 import threading
 from functools import partial
@@ -15,7 +14,6 @@ import pytest
 from example_cases import EXAMPLES
 
 import backpass
-from backpass.cli import main
 from backpass.datasets import fashion
 
 NAMES = sorted(path.stem for path in EXAMPLES.glob("*.nn"))
@@ -42,18 +40,8 @@ def empty_folder(tmp_path, monkeypatch, images):
     monkeypatch.setattr(fashion, "download_folder", lambda: tmp_path / "downloads")
 
 
-@pytest.fixture
-def cli(capsys):
-    def run(line, status=0):
-        actual, printed = main(shlex.split(line)), capsys.readouterr()
-        assert actual == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
-
-
-def printed_command(message):
-    return message.rpartition(": backpass ")[2].strip()
+def printed_command(printed):
+    return printed.out.rpartition(": backpass ")[2].strip()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -61,7 +49,7 @@ def test_the_printed_command_runs_the_example(cli, name):
     command = printed_command(cli(f"new {name}"))
     assert Path(f"{name}.nn").read_text("utf-8") == (EXAMPLES / f"{name}.nn").read_text("utf-8")
     if command.startswith("predict"):
-        assert len(cli(f"{command} --device numpy").splitlines()) > 4
+        assert len(cli(f"{command} --device numpy").out.splitlines()) > 4
         return
     cli(f"{command} --device numpy --epochs 1")
     model = backpass.load(f"{name}.safetensors", device="numpy")
@@ -71,7 +59,7 @@ def test_the_printed_command_runs_the_example(cli, name):
 
 
 def test_the_examples_are_listed(cli):
-    lines = cli("new").splitlines()
+    lines = cli("new").out.splitlines()
     assert [line.split()[0] for line in lines] == [*NAMES, "table"]
     assert all(re.fullmatch(r"\w+ +\S.{10,}\.", line) for line in lines)
 
@@ -81,7 +69,7 @@ def test_examples_share_a_folder_and_nothing_edited_is_lost(cli):
     cli("new vae")
     assert {path.name for path in Path().iterdir()} == {"mlp.nn", "vae.nn", "fashion-train.npz", "fashion-test.npz"}
     Path("fashion-test.npz").write_text("mine")
-    assert "fashion-test.npz exists" in cli("new rbm", status=1)
+    assert "fashion-test.npz exists" in cli("new rbm", status=1).err
     assert not Path("rbm.nn").exists()
     assert Path("fashion-test.npz").read_text() == "mine"
     cli("new rbm --force")
@@ -91,7 +79,7 @@ def test_examples_share_a_folder_and_nothing_edited_is_lost(cli):
 def test_the_data_goes_beside_the_model(cli):
     Path("it's here").mkdir()
     command = printed_command(cli("""new xor -o "it's here/gate.nn" """))
-    assert cli(f"{command} --device numpy").split() == ["y", "0.0", "1.0", "1.0", "0.0"]
+    assert cli(f"{command} --device numpy").out.split() == ["y", "0.0", "1.0", "1.0", "0.0"]
 
 
 def test_word_pairs_come_from_any_text(cli):
@@ -118,7 +106,7 @@ def test_word_pairs_come_from_any_text(cli):
 )
 def test_a_mistake_writes_nothing(cli, line, message):
     Path("mine.txt").write_text("a few words")
-    assert message in cli(line, status=1)
+    assert message in cli(line, status=1).err
     assert [path.name for path in Path().iterdir()] == ["mine.txt"]
 
 
@@ -163,7 +151,7 @@ def test_the_download_waits_to_be_asked_and_happens_once(cli, served):
 )
 def test_a_bad_download_is_not_kept_and_can_be_repeated(cli, served, images, damage, message):
     damage(served / LABELS)
-    assert message in cli("new mlp --download", status=1)
+    assert message in cli("new mlp --download", status=1).err
     assert {path.name for path in fashion.download_folder().iterdir()} == fashion.SHA256.keys() - {LABELS}
     (served / LABELS).write_bytes((images / LABELS).read_bytes())
     assert printed_command(cli("new mlp --download")).startswith("train")
