@@ -66,8 +66,8 @@ def count_confusion(
         raise DataError(f"'{target}' has {count:,} classes, and a confusion matrix may have {MOST_CLASSES:,}")
     known = data.array(f"{target}/known").ravel() != 0
     truth = data.array(target).ravel()[known].astype(np.int64)
-    answers = run.predict(arrays, seed)[output][known]
-    counts = np.bincount(truth * count + _decided(output, run.spec.outputs[output], answers), minlength=count**2)
+    answers = [_decided(output, run.spec.outputs[output], piece[output]) for piece in run.predict_pieces(arrays, seed)]
+    counts = np.bincount(truth * count + np.concatenate(answers)[known], minlength=count**2)
     labels = np.arange(count)
     if encoding and (mapping := _mapping(encoding, target)):
         labels = replace(encoding, outputs={target: mapping}).with_labels({target: labels})[target]

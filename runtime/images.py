@@ -38,13 +38,18 @@ def ranked_images(values: Mapping[str, NDArray[Any]], input_shapes: Collection[t
     return sorted(sizes, key=lambda name: (sizes[name] not in map(math.prod, input_shapes), -sizes[name]))
 
 
+def like_an_input(rows: NDArray[Any], input_shapes: Collection[tuple[int, ...]]) -> NDArray[Any]:
+    """Flat rows in the shape of an input that is an image of their size, if there is one."""
+    sides = [side for shape in input_shapes if (side := image_shape(shape)) and (math.prod(side),) == rows.shape[1:]]
+    return rows.reshape(-1, *sides[0]) if sides else rows
+
+
 def by_unit(weights: NDArray[Any], input_shapes: Collection[tuple[int, ...]]) -> NDArray[Any]:
-    """A row for each unit, in the shape of the input that it looks at, whether the model has `W @ x` or `x @ W`."""
+    """An image for each unit that looks at an input, whether the model has `W @ x` or `x @ W`."""
     for rows in (weights, weights.T) if weights.ndim == 2 else (np.atleast_2d(weights),):
-        for shape in input_shapes:
-            if image_shape(shape) and math.prod(shape) == rows[0].size:
-                return rows.reshape(-1, *shape)
-    return weights
+        if (shaped := like_an_input(rows, input_shapes)) is not rows:
+            return shaped
+    return weights[None] if weights.shape in input_shapes else weights
 
 
 def filters(weights: ArrayLike) -> NDArray[np.float64]:

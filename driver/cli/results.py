@@ -1,4 +1,4 @@
-"""Where `predict` and `sample` put their arrays."""
+"""Where `predict` and `sample` put their arrays, and `export` draws its weights."""
 
 import argparse
 import re
@@ -7,15 +7,18 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from backpass.cli.paths import check_output
 from backpass.cli.printing import tell
 from backpass.runtime import images
 from backpass.runtime.core.errors import DataError, Error
 from backpass.runtime.core.functions import Array
-from backpass.runtime.predictions import Outputs, ScoreNames, write_csv, write_predictions
+from backpass.runtime.predictions import Outputs, Pieces, ScoreNames, write_csv, write_predictions
 
 #: Gives an input's rows, under its name.
 InputRows = Callable[[str], Outputs]
+Shapes = dict[str, tuple[int, ...]]
 MOST_COMPARED = 128
 
 
@@ -44,7 +47,7 @@ def check_destination(args: argparse.Namespace) -> None:
 
 def write_results(
     args: argparse.Namespace,
-    values: Outputs,
+    values: Pieces,
     inputs: Mapping[str, str],
     scores: ScoreNames,
     given: InputRows | None = None,
@@ -52,7 +55,7 @@ def write_results(
     if args.output is None:
         write_csv(sys.stdout, values, scores)
     elif _suffix(args) == ".png":
-        _draw_outputs(args, {name: value for name, value in values.items() if value.dtype.kind != "U"}, inputs, given)
+        _draw_outputs(args, _enough_to_draw(values), _shapes(inputs), given)
     else:
         write_predictions(args.output, values, scores)
 
@@ -61,40 +64,50 @@ def _suffix(args: argparse.Namespace) -> str:
     return Path(args.output or "").suffix.lower()
 
 
-def _draw_outputs(
-    args: argparse.Namespace, values: Outputs, inputs: Mapping[str, str], given: InputRows | None
-) -> None:
-    originals = None
-    if given and args.beside is not None:
-        name = unicodedata.normalize("NFKC", args.beside)
-        if name not in inputs or (originals := given(name).get(name)) is None:
-            raise DataError(f"--beside needs an input that the data gives; the model's are {', '.join(inputs)}")
-        originals = originals.reshape(-1, *_shapes(inputs)[name])
-    _draw(args, values, inputs, lambda shown: [shown] if originals is None else [originals[: len(shown)], shown])
-
-
-def draw_weights(args: argparse.Namespace, params: Outputs, inputs: Mapping[str, str]) -> None:
-    units = {name: images.by_unit(weights, _shapes(inputs).values()) for name, weights in params.items()}
-    # A bias as long as an input is an image too, but a less likely one.
-    by_rank = dict(sorted(units.items(), key=lambda item: params[item[0]].ndim < 2))
-    _draw(args, by_rank, inputs, lambda shown: [images.filters(shown)])
-
-
-def _shapes(inputs: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
+def _shapes(inputs: Mapping[str, str]) -> Shapes:
     return {name: tuple(map(int, re.findall(r"\d+", text.partition("[")[2]))) for name, text in inputs.items()}
 
 
+def _enough_to_draw(values: Pieces) -> Outputs:
+    """The values that are numbers, with more rows than a picture shows if there are more."""
+    pieces = iter([values] if isinstance(values, Mapping) else values)
+    outputs = {name: value for name, value in next(pieces).items() if value.dtype.kind != "U"}
+    while outputs and max(map(len, outputs.values())) <= images.MOST_IMAGES and (more := next(pieces, None)):
+        outputs = {name: np.concatenate([value, more[name]]) for name, value in outputs.items()}
+    return outputs
+
+
+def _draw_outputs(args: argparse.Namespace, values: Outputs, shapes: Shapes, given: InputRows | None) -> None:
+    values = {name: images.like_an_input(value, shapes.values()) for name, value in values.items()}
+    if not given or args.beside is None:
+        _draw(args, values, shapes, images.MOST_IMAGES, lambda shown: [shown])
+        return
+    name = unicodedata.normalize("NFKC", args.beside)
+    if name not in shapes or (originals := given(name).get(name)) is None:
+        raise DataError(f"--beside needs an input that the data gives; the model's are {', '.join(shapes)}")
+    originals = originals.reshape(-1, *shapes[name])
+    _draw(args, values, {name: shapes[name]}, MOST_COMPARED, lambda shown: [originals[: len(shown)], shown])
+
+
+def draw_weights(args: argparse.Namespace, params: Outputs, inputs: Mapping[str, str]) -> None:
+    shapes = _shapes(inputs)
+    # A bias as long as an input is an image too, but a less likely one.
+    by_rank = sorted(params, key=lambda name: params[name].ndim < 2)
+    units = {name: images.by_unit(params[name], shapes.values()) for name in by_rank}
+    _draw(args, units, shapes, images.MOST_IMAGES, lambda shown: [images.filters(shown)])
+
+
 def _draw(
-    args: argparse.Namespace, values: Outputs, inputs: Mapping[str, str], blocks: Callable[[Array], list[Array]]
+    args: argparse.Namespace, values: Outputs, shapes: Shapes, most: int, blocks: Callable[[Array], list[Array]]
 ) -> None:
-    names = images.ranked_images(values, _shapes(inputs).values())
+    names = images.ranked_images(values, shapes.values())
     if not names:
-        shapes = ", ".join(f"{name} {list(value.shape[1:])}" for name, value in values.items())
-        raise DataError(f"no value has rows that are matrices or of a square size, as images must be ({shapes})")
+        sizes = ", ".join(f"{name} {list(value.shape[1:])}" for name, value in values.items())
+        raise DataError(f"no value has rows that are matrices or of a square size, as images must be ({sizes})")
     name = names[0] if args.draw is None else unicodedata.normalize("NFKC", args.draw)
     if name not in names:
         raise DataError(f"there is no image '{name}' to draw; choose from {', '.join(names)}")
-    shown = values[name][: MOST_COMPARED if getattr(args, "beside", None) else images.MOST_IMAGES]
+    shown = values[name][:most]
     images.write_grid(args.output, *blocks(shown))
     count = f"{len(shown):,}" if len(shown) == len(values[name]) else f"the first {len(shown):,}"
     others = ", ".join(other for other in names if other != name)
