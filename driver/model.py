@@ -177,7 +177,7 @@ class Model:
             raise TrainingError(f"the model has no stage '{stage}'{hint}")
         settings = {name: value for name, value in settings.items() if value is not None}
         loop_settings: dict[str, int] = {
-            name: _whole_number(name, settings.pop(name)) for name in ("epochs", "shuffle") if name in settings
+            name: whole_number(name, settings.pop(name)) for name in ("epochs", "shuffle") if name in settings
         }
         by_stage = dict.fromkeys([stage] if stage else stages, build.as_sources(settings))
         trainer = self._built.trainer(by_stage, ranks)
@@ -229,11 +229,13 @@ class Model:
         """The last stage's gradients, with these rows as one training batch. Changes nothing."""
         return self._run.gradients(self._rows(data)[0], _checked_seed(seed))
 
-    def arrays(self, data: Data, names: Collection[str] | None = None) -> dict[str, Array]:
+    def arrays(
+        self, data: Data, names: Collection[str] | None = None, most_rows: int | None = None
+    ) -> dict[str, Array]:
         """The inputs that `predict` reads, or those named, as the model sees them: what ONNX takes for a table."""
         wanted = names or self._predicted_from() or set()
         rows = by_input_name(self._rows(data, wanted)[0], wanted)
-        return {name: np.asarray(values) for name, values in rows.items() if name in wanted}
+        return {name: np.asarray(values[:most_rows]) for name, values in rows.items() if name in wanted}
 
     def confusion(
         self, data: Data, output: str | None = None, target: str | None = None, seed: int | None = None
@@ -263,7 +265,7 @@ class Model:
 
     def sample(self, count: int = 64, steps: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """The outputs that need no input, and each energy's units after so many rounds of Gibbs sampling."""
-        count, steps = _whole_number("count", count, 1), _whole_number("steps", steps, 1)
+        count, steps = whole_number("count", count, 1), whole_number("steps", steps, 1)
         return self._with_labels(self._built.energies.sample(count, steps, _checked_seed(seed)))
 
     def log_partition(
@@ -275,14 +277,14 @@ class Model:
         seed: int | None = None,
     ) -> LogPartition:
         """log Z, by enumeration ("exact") or by annealed importance sampling ("ais")."""
-        chains, steps = _whole_number("chains", chains, 2), _whole_number("steps", steps, 1)
+        chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
         return self._built.energies.log_partition(energy, method, chains, steps, _checked_seed(seed))
 
     def likelihood(
         self, data: Data, chains: int = CHAINS, steps: int = STEPS, seed: int | None = None
     ) -> list[Likelihood]:
         """The mean log-probability of these rows under each energy that `cd` or `pcd` fits: exact where it can be."""
-        chains, steps = _whole_number("chains", chains, 2), _whole_number("steps", steps, 1)
+        chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
         return self._built.energies.likelihood(self._rows(data)[0], chains, steps, _checked_seed(seed))
 
     def save(self, path: str | os.PathLike[str], command: dict[str, Any] | None = None) -> None:
@@ -320,7 +322,7 @@ class Model:
         return _opened, (replace(saved, state=state), self.device.spec, None, None, None, schedule)
 
 
-def _whole_number(name: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
+def whole_number(name: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
     try:
         number = operator.index(bool(value) if isinstance(value, np.bool_) else value)
     except TypeError:
@@ -331,7 +333,7 @@ def _whole_number(name: str, value: Any, least: int = 0, limit: int = 2**31) -> 
 
 
 def _checked_seed(seed: int | None) -> int | None:
-    return None if seed is None else _whole_number("seed", seed, 0, 2**64)
+    return None if seed is None else whole_number("seed", seed, 0, 2**64)
 
 
 def compile(

@@ -1,18 +1,24 @@
 """`backpass predict`."""
 
 import argparse
+import sys
+from collections.abc import Iterator
+
+import numpy as np
 
 from backpass.cli import options
 from backpass.cli.models import load_for_inference
 from backpass.cli.paths import load_data
 from backpass.cli.results import add_destination, check_destination, write_results
 from backpass.runtime.core.errors import DataError
+from backpass.runtime.images import MOST_IMAGES
+from backpass.runtime.predictions import Outputs, write_csv, write_predictions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, "RUN")
     options.add_data(parser, required=True)
-    add_destination(parser)
+    add_destination(parser, has_data=True)
     parser.add_argument(
         "--keep", action="append", default=[], metavar="COLUMN", help="copy this column of the table; may be repeated"
     )
@@ -25,10 +31,29 @@ def run(args: argparse.Namespace) -> int:
     data = load_data(args.data, model.inputs)
     if args.keep and isinstance(data, dict):
         raise DataError("--keep copies a column, so the data must be a table")
-    kept = [] if isinstance(data, dict) else [data.chosen(key) for key in args.keep]
-    outputs = model.predict(data, seed=seed)
-    if not outputs:
-        raise DataError(f"{args.model} has no output that these inputs give; `backpass check` lists its outputs")
-    copies = {"given_" * (column.name in outputs) + column.name: column.as_written() for column in kept}
-    write_results(args, copies | outputs, model.inputs, model.score_names)
+    kept = [] if isinstance(data, dict) else [data.chosen(key).as_written() for key in args.keep]
+
+    def with_copies(outputs: Outputs) -> Outputs:
+        if not outputs:
+            raise DataError(f"{args.model} has no output that these inputs give; `backpass check` lists its outputs")
+        rows = max(map(len, outputs.values()))
+        return {"given_" * (cells.name in outputs) + cells.name: cells.take(rows) for cells in kept} | dict(outputs)
+
+    pieces = map(with_copies, model.predict_pieces(data, seed=seed))
+    if args.output is None:
+        write_csv(sys.stdout, pieces, model.score_names)
+    elif args.output.lower().endswith(".png"):
+        write_results(
+            args, _enough_to_draw(pieces), model.inputs, {}, lambda name: model.arrays(data, [name], MOST_IMAGES)
+        )
+    else:
+        write_predictions(args.output, pieces, model.score_names)
     return 0
+
+
+def _enough_to_draw(pieces: Iterator[Outputs]) -> Outputs:
+    """More rows than a picture shows, if there are more."""
+    outputs = next(pieces)
+    while max(map(len, outputs.values())) <= MOST_IMAGES and (more := next(pieces, None)):
+        outputs = {name: np.concatenate([values, more[name]]) for name, values in outputs.items()}
+    return outputs

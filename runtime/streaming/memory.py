@@ -20,7 +20,11 @@ CGROUPS = [
 
 def fits(size: float) -> bool:
     """Whether data of so many bytes may be held whole."""
-    return size <= ALWAYS_FITS or size <= SHARE_FOR_DATA * room()
+    return size <= ALWAYS_FITS or size <= most_held()
+
+
+def most_held() -> float:
+    return min(max(SHARE_FOR_DATA * room(), ALWAYS_FITS), sys.maxsize)
 
 
 def room(root: Path = Path("/")) -> float:

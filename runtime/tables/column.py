@@ -1,16 +1,18 @@
-"""One column, read as numbers or as labels."""
+"""One column of a table, which has a part in each of the table's pieces."""
 
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NoReturn
 
 import numpy as np
 import polars as pl
 
-from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.encoding import Label
-from backpass.runtime.tables.spelling import GAPS, NUMBER_GAPS, quoted, read_numbers
+from backpass.runtime.tables.keeping import Kept
+from backpass.runtime.tables.part import Labels, Part
 
 
 @dataclass(frozen=True)
@@ -18,105 +20,75 @@ class Origin:
     """What the columns of one table share."""
 
     name: str
-    rows: Array  # each row's number, as its owner counts them
+    rows: list[Kept]  # for each piece, its rows' numbers as the table's owner counts them
+    count: int
     is_typed: bool = False  # its gaps are marked as such, so that the text NA is a value
     decimal_marks: str = ""  # those that its other cells use
     doubts_points: bool = False  # nothing shows the decimal mark, and its form is usual where that is a comma
 
 
-@dataclass(frozen=True)
-class Labels:
-    values: list[Label]
-    codes: Array  # -1 in a gap
-
-    def counts(self, rows: Array | slice = slice(None)) -> dict[Label, int]:
-        counts = np.bincount(self.codes[rows] + 1, minlength=len(self.values) + 1)[1:]
-        return {value: count for value, count in zip(self.values, counts.tolist(), strict=True) if count}
-
-
 class Column:
-    def __init__(self, name: str, cells: pl.Series, origin: Origin, is_named: bool = True) -> None:
-        self.name, self.cells, self.origin, self.is_named = name, cells, origin, is_named
+    def __init__(self, name: str, pieces: list[Kept], origin: Origin, is_named: bool = True) -> None:
+        self.name, self.pieces, self.origin, self.is_named = name, pieces, origin, is_named
+        self._only_part = Part(self, pieces[0](), 0) if len(pieces) == 1 else None  # remembers what it has parsed
 
-    def place(self, row: int) -> str:
-        counting = " (counting from 0)" * self.origin.is_typed
-        return f"{self.origin.name}, row {self.origin.rows[row]}{counting}, column '{self.name}'"
+    def part(self, piece: int) -> Part:
+        return self._only_part or Part(self, self.pieces[piece](), piece)
 
-    def refuse(self, bad: Array, reason: str) -> NoReturn:
-        row, others = int(bad.argmax()), int(bad.sum()) - 1
-        more = f" ({others:,} more like it in this column)" * bool(others)
-        raise DataError(f"{self.place(row)}: {quoted([self.cells[row]])} {reason}{more}")
+    def parts(self) -> Iterator[Part]:
+        return map(self.part, range(len(self.pieces)))
 
     @cached_property
-    def _distinct(self) -> tuple[pl.Series, Array]:
-        """Each different cell, and each row's place among them: slow work is done once for all its repeats."""
-        if self.cells.dtype.is_nested() or self.cells.dtype in (pl.Binary, pl.Object):
-            raise DataError(f"{self.origin.name}: the column '{self.name}' must hold one number or text in each cell")
-        text = self.cells.cast(pl.String).fill_null("")
-        distinct = text.unique(maintain_order=True)
-        codes = text.replace_strict(distinct, pl.int_range(len(distinct), dtype=pl.Int32, eager=True))
-        return distinct, codes.cast(pl.Int32).to_numpy()
+    def is_plain(self) -> bool:
+        if "," in self.origin.decimal_marks or self.origin.doubts_points:
+            return False
+        return all(part.plain is not None for part in self.parts())
 
     @cached_property
-    def _parsed(self) -> tuple[Array, Array]:
-        """The numbers, with NaN for all else, and which cells are words."""
-        cells = self.cells
-        if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-            return cells.cast(pl.Float64).to_numpy(), np.zeros(len(cells), bool)
-        if cells.dtype == pl.String and "," not in self.origin.decimal_marks and not self.origin.doubts_points:
-            plain = cells.cast(pl.Float64, strict=False)
-            if cells.filter(plain.is_null()).drop_nulls().is_in(NUMBER_GAPS).all():
-                return plain.to_numpy(), np.zeros(len(cells), bool)
-        distinct, codes = self._distinct
-        numbers = self._by_decimal_mark(distinct, codes)
-        return numbers[codes], (np.isnan(numbers) & ~distinct.is_in(["", *NUMBER_GAPS]).to_numpy())[codes]
+    def lead_of_points(self) -> int:
+        return sum(part.lead_of_points for part in self.parts())
 
-    def _by_decimal_mark(self, distinct: pl.Series, codes: Array) -> Array:
-        point, comma = (read_numbers(distinct, mark).to_numpy() for mark in ".,")
-        lead = int(np.isfinite(point)[codes].sum() - np.isfinite(comma)[codes].sum())
-        marks = self.origin.decimal_marks
-        if lead or len(marks) == 1:
-            return point if (lead > 0 if lead else marks == ".") else comma
-        differing = np.isfinite(point) & np.isfinite(comma) & (point != comma)
-        is_doubtful = marks or self.origin.doubts_points or distinct.filter(differing).str.contains(",").any()
-        if differing.any() and is_doubtful:
-            advice = "save the table with commas between cells, decimal points and no thousands separators"
-            self.refuse(differing[codes], f"may have a decimal mark or a thousands separator; {advice}")
-        return point
-
-    @property
+    @cached_property
     def tally(self) -> tuple[int, int]:
         """How many cells are numbers, and how many are words."""
-        numbers, words = self._parsed
-        return int((~np.isnan(numbers)).sum()), int(words.sum())
+        numbers, words = zip(*(part.tally for part in self.parts()), strict=True)
+        return sum(numbers), sum(words)
 
-    def numbers(self) -> Array:
-        """With NaN in the gaps."""
-        numbers, words = self._parsed
-        if words.any():
-            self.refuse(words, "is not a number; correct the cell, or leave it empty")
-        if np.isinf(numbers).any():
-            self.refuse(np.isinf(numbers), "is not a finite number; correct the cell, or leave it empty")
-        return numbers
+    def counts(self, as_numbers: bool, kept: Sequence[pl.Series] = (), most: float = math.inf) -> Counter[Label]:
+        """Of each label in the rows that are `kept`, or in all, and under None of the gaps.
 
-    def as_written(self) -> Array:
-        distinct, codes = self._distinct
-        cells: Array = np.array(distinct.to_list(), np.str_)[codes]
-        return cells
+        It stops after the piece that brings more than `most` labels.
+        """
+        counts: Counter[Label] = Counter()
+        for part in self.parts():
+            counts.update(part.labels(as_numbers).counts(kept[part.piece].to_numpy() if kept else slice(None)))
+            if len(counts) - 1 > most:
+                break
+        labels = [label for label in counts if label is not None]
+        return +Counter({label: counts[label] for label in [*(sorted(labels) if as_numbers else labels), None]})
 
-    def labels(self, as_numbers: bool) -> Labels:
-        if as_numbers:
-            distinct, codes = np.unique(self.numbers(), return_inverse=True)
-            return _merged([None if x != x else int(x) if x.is_integer() else x for x in distinct.tolist()], codes)
-        return self._text
+    def values(self, as_numbers: bool, most: int) -> list[Label]:
+        """Its different labels: all of them, or else more than `most`."""
+        return [label for label in self.counts(as_numbers, most=most) if label is not None]
 
-    @cached_property
-    def _text(self) -> Labels:
-        distinct, codes = self._distinct
-        gaps = {""} if self.origin.is_typed and not self.cells.dtype.is_float() else {"", *GAPS}
-        return _merged([None if text in gaps else text for text in distinct.str.normalize("NFC").to_list()], codes)
+    def as_written(self) -> "WrittenCells":
+        return WrittenCells(self)
+
+    def numbers(self) -> Array:  # SHIM
+        return self.part(0).numbers()  # SHIM
+
+    def labels(self, as_numbers: bool) -> Labels:  # SHIM
+        return self.part(0).labels(as_numbers)  # SHIM
 
 
-def _merged(values: list[Label], codes: Array) -> Labels:
-    places = {value: place for place, value in enumerate(dict.fromkeys(v for v in values if v is not None))}
-    return Labels(list(places), np.array([-1 if v is None else places[v] for v in values], np.int32)[codes])
+class WrittenCells:
+    """Hands out a column's cells as they were written, from the top down."""
+
+    def __init__(self, column: Column) -> None:
+        self.name, self.parts, self.waiting = column.name, column.parts(), pl.Series(dtype=pl.String)
+
+    def take(self, count: int) -> Array:
+        while len(self.waiting) < count:
+            self.waiting = pl.concat([self.waiting, next(self.parts).written()])
+        cells, self.waiting = self.waiting[:count], self.waiting[count:]
+        return np.array(cells.to_list(), np.str_)

@@ -11,6 +11,7 @@ from backpass.runtime.tables.spelling import quoted
 FEW_VALUES = 20
 MOST_CATEGORIES = 1000
 DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[^\W\d]{3,})[-/. ]\d{1,4}([T ].*)?|[^\W\d]{3,} \d{1,2}, \d{4}|\d{1,2}:\d\d.*")
+KEPT_SPELLING = r"(?i)^(0[0-9]|true$|false$|-?[0-9]{16,}$)"
 QUANTITY = re.compile(r"[-+(]?[$€£¥]?\s?[-+]?\d[\d.,\s]*([-)%$€£¥]|[^\d\s]{1,5})?")
 
 
@@ -23,7 +24,7 @@ def holds_numbers(column: Column) -> bool:
     numbers, words = column.tally
     if not words or numbers < words:
         return not words
-    return words < max(2, 0.05 * numbers) or len(column.labels(as_numbers=False).values) > FEW_VALUES
+    return words < max(2, 0.05 * numbers) or len(column.values(False, FEW_VALUES)) > FEW_VALUES
 
 
 def has_numeric_labels(column: Column) -> bool:
@@ -31,19 +32,32 @@ def has_numeric_labels(column: Column) -> bool:
     numbers, words = column.tally
     if words and (numbers < FEW_VALUES or words > max(1, numbers / 100)):
         return False
-    return not column.cells.cast(pl.String).str.contains(r"(?i)^(0[0-9]|true$|false$|-?[0-9]{16,}$)").any()
+    return not any(part.cells.cast(pl.String).str.contains(KEPT_SPELLING).any() for part in column.parts())
 
 
 def counts_rows(column: Column) -> bool:
     """Whether it is 1, 2, 3 and so on, which says nothing but where a row stands."""
     numbers, words = column.tally
-    return numbers > FEW_VALUES and not words and bool((np.diff(column.numbers()) == 1).all())
+    if numbers <= FEW_VALUES or words:
+        return False
+    last = np.empty(0)
+    for part in column.parts():
+        if not (np.diff(np.append(last, part.numbers())) == 1).all():
+            return False
+        last = part.numbers()[-1:]
+    return True
+
+
+def never_repeats(column: Column) -> bool:
+    """Of a column of numbers. In a table of several pieces, it looks within each."""
+    return all(len(np.unique(part.numbers())) == len(part.cells) for part in column.parts())
 
 
 def flaw_as_feature(column: Column) -> str | None:
     """Why a column of text makes no categories to learn from."""
-    labels = column.labels(as_numbers=False)
-    distinct, filled, sample = len(labels.values), int((labels.codes >= 0).sum()), labels.values[:200]
+    counts = column.counts(as_numbers=False, most=MOST_CATEGORIES)
+    del counts[None]
+    distinct, filled, sample = len(counts), counts.total(), list(counts)[:200]
     for pattern, what in ((DATE, "dates or times"), (QUANTITY, "numbers with units or signs")):
         alike = [value for value in sample if pattern.fullmatch(str(value))]
         if distinct > FEW_VALUES and len(alike) > 0.9 * len(sample):

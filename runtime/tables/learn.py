@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.tables import kinds
 from backpass.runtime.tables.column import Column
 from backpass.runtime.tables.encoding import Declared, Encoding, Field, InputEncoding, Label
@@ -15,6 +15,8 @@ from backpass.runtime.tables.spelling import counted, folded, listed, quoted
 from backpass.runtime.tables.table import Table
 
 Tell = Callable[[str], object]
+#: For each piece of a table, which of its rows are trained on.
+KeptRows = list[pl.Series]
 
 
 @dataclass
@@ -46,15 +48,17 @@ def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> Encoding:
         mapping: all(kinds.has_numeric_labels(column) for claim in group for column in claim.columns)
         for mapping, group in sharers.items()
     }
-    kept = np.ones(table.rows, bool)
+    kept = [pl.repeat(True, len(rows()), eager=True) for rows in table.row_numbers]
     for claim in claims:
         if claim.is_single and not claim.declared.optional:
             [column] = claim.columns
             if claim.has_labels:
-                kept &= column.labels(numeric[claim.declared.mapping]).codes >= 0
+                present = (part.labels(numeric[claim.declared.mapping]).codes >= 0 for part in column.parts())
             else:
-                kept &= ~np.isnan(_single_number(table, claim))
-            if not kept.any():
+                _require_numbers(table, claim)
+                present = (~np.isnan(part.numbers()) for part in column.parts())
+            kept = [rows & pl.Series(has_value) for rows, has_value in zip(kept, present, strict=True)]
+            if not any(rows.any() for rows in kept):
                 raise DataError(f"{table.name} has no row to train on: each lacks '{column.name}' or another input")
     encoding = Encoding([column.name for column in table.columns], table.has_header, {}, {})
     commonest = {}
@@ -96,27 +100,25 @@ def _claims(table: Table, inputs: Sequence[Declared], tell: Tell) -> list[Claim]
     return [Claim(each, taken[each.name]) for each in inputs if each.name in taken]
 
 
-def _single_number(table: Table, claim: Claim) -> Array:
+def _require_numbers(table: Table, claim: Claim) -> None:
     [column], name = claim.columns, claim.declared.name
     if not kinds.holds_numbers(column):
-        examples = quoted(column.labels(as_numbers=False).values, 3)
+        examples = quoted(column.values(False, 3), 3)
         raise DataError(
             f"{table.name}: the input '{name}' is one number, but the column '{column.name}' holds text ({examples}); "
             "declare it as class(k) for labels, or as real[n] for one-hot features"
         )
-    return column.numbers()
 
 
-def _labels(table: Table, group: list[Claim], numeric: bool, kept: Array, tell: Tell) -> tuple[list[Label], int]:
+def _labels(table: Table, group: list[Claim], numeric: bool, kept: KeptRows, tell: Tell) -> tuple[list[Label], int]:
     """The labels in order, and the place of the commonest."""
     counts: Counter[Label] = Counter()
     has_gaps, declared, first = False, group[0].declared, group[0].columns[0]
     for claim in group:
         for column in claim.columns:
-            cells = column.labels(numeric)
-            found = cells.counts(kept)
+            found = column.counts(numeric, kept)
+            has_gaps |= bool(found.pop(None, 0)) and not claim.declared.optional
             counts.update({label: n for label, n in found.items() if not (claim.declared.optional and label == -1)})
-            has_gaps |= not claim.declared.optional and bool((cells.codes[kept] < 0).any())
     if not counts:
         raise DataError(f"{table.name}: the column '{first.name}' has no labels for the input '{declared.name}'")
     labels, limit = _in_order(counts, has_gaps), 2 if declared.kind == "binary" else declared.classes
@@ -131,22 +133,28 @@ def _labels(table: Table, group: list[Claim], numeric: bool, kept: Array, tell: 
     return labels, labels.index(counts.most_common(1)[0][0])
 
 
-def _feature(table: Table, column: Column, declared: Declared, kept: Array, tell: Tell) -> Field:
+def _feature(table: Table, column: Column, declared: Declared, kept: KeptRows, tell: Tell) -> Field:
     if declared.rest and table.has_header and not column.is_named:
         raise _unusable(table, column, declared, "has no name in the header, like a column of row numbers")
     if declared.cells == 1 or kinds.holds_numbers(column):
-        values = column.numbers()[kept]
-        values = values[~np.isnan(values)]
+        mean = _mean(column, kept)
         if declared.rest and kinds.counts_rows(column):
             tell(f"warning: '{column.name}' only counts the rows; {_to_leave_out(table, column, declared)}")
-        mean = float(values.mean()) if len(values) else 0.0
         return Field(column.name, round(mean) if declared.kind == "binary" else mean)
     if flaw := kinds.flaw_as_feature(column):
         raise _unusable(table, column, declared, flaw)
-    cells = column.labels(as_numbers=False)
-    counts = cells.counts(kept)
+    counts = column.counts(False, kept)
     _tell_of_twins(table, column, counts, tell)
-    return Field(column.name, 0, _in_order(counts, not declared.optional and bool((cells.codes[kept] < 0).any())))
+    return Field(column.name, 0, _in_order(counts, not declared.optional and None in counts))
+
+
+def _mean(column: Column, kept: KeptRows) -> float:
+    """A running sum is the same to the bit however the table is cut into pieces."""
+    total, count = 0.0, 0
+    for part, rows in zip(column.parts(), kept, strict=True):
+        values = part.numbers()[rows.to_numpy() & ~np.isnan(part.numbers())]
+        total, count = float(np.append(total, values).cumsum()[-1]), count + len(values)
+    return total / max(count, 1)
 
 
 def _in_order(counts: dict[Label, int], has_gaps: bool) -> list[Label]:

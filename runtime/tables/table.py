@@ -14,8 +14,8 @@ def unnamed(position: int) -> str:
 class Table:
     def __init__(self, origin: Origin, columns: list[Column], has_header: bool = True, skipped: int = 0) -> None:
         """`skipped` counts the rows of text above the table."""
-        self.name, self.rows, self.has_header, self.skipped = origin.name, len(origin.rows), has_header, skipped
-        self._columns, self.row_numbers = columns, origin.rows
+        self.name, self.rows, self.has_header, self.skipped = origin.name, origin.count, has_header, skipped
+        self._columns, self.row_numbers, self.pieces = columns, origin.rows, len(origin.rows)
         self._by_name: dict[str, list[Column]] = defaultdict(list)
         for column in columns:
             self._by_name[folded(column.name)].append(column)

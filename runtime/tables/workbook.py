@@ -20,7 +20,7 @@ def read_workbook(name: str, raw: bytes, sheet: str | None) -> Table:
     except CalamineError as error:
         raise DataError(f"{name} is neither a workbook nor a .npz file, or is damaged: {error}") from error
     columns = [pl.Series(str(i), map(_text, cells), pl.String) for i, cells in enumerate(zip(*rows, strict=True))]
-    return table_from(name, pl.DataFrame(columns))
+    return table_from(name, [pl.DataFrame(columns)])
 
 
 def _sheet(book: CalamineWorkbook, title: str) -> CalamineSheet:

@@ -74,7 +74,7 @@ def read(tmp_path):
 
 
 def values(table, key, as_numbers=True):
-    labels = table.column(key).labels(as_numbers)
+    labels = table.column(key).part(0).labels(as_numbers)
     return [None if code < 0 else labels.values[code] for code in labels.codes]
 
 
@@ -125,7 +125,7 @@ def test_a_header_is_told_from_data(read, text, last):
 )
 def test_a_doubtful_table_is_refused_with_the_cause(read, contents, message):
     with pytest.raises(backpass.DataError, match=message):
-        read(contents).column("b").numbers()
+        read(contents).column("b").part(0).numbers()
 
 
 def test_a_sheet_can_be_chosen(read, tmp_path):
