@@ -1,7 +1,5 @@
 """Writes a first model for a table."""
 
-import numpy as np
-
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.tables import kinds
 from backpass.runtime.tables.column import Column
@@ -54,7 +52,7 @@ def first_model(table: Table, target: str, task: str | None, tell: Tell) -> str:
     if table.rows < 2 or kinds.is_empty(column):
         raise DataError(f"{table.name} has too few values in '{column.name}' to learn from")
     task = task or _task_for(table, column, tell)
-    if len(column.labels(as_numbers=task == "regressor").values) < 2:
+    if len(column.values(as_numbers=task == "regressor", most=2)) < 2:
         raise DataError(f"{table.name}: '{column.name}' has only one value, so there is nothing to learn")
     excepted = []
     for other in table.columns:
@@ -83,7 +81,7 @@ def _task_for(table: Table, column: Column, tell: Tell) -> str:
         if flaw := kinds.flaw_as_feature(column):
             raise DataError(f"{table.name}: '{column.name}' {flaw}; if these are classes, add --task classifier")
         return "classifier"
-    values = column.labels(as_numbers=True).values
+    values = column.values(as_numbers=True, most=MOST_NUMERIC_CLASSES)
     if len(values) > MOST_NUMERIC_CLASSES or not all(isinstance(value, int) for value in values):
         return "regressor"
     if len(values) > 2:
@@ -97,6 +95,6 @@ def _flaw(table: Table, column: Column) -> str | None:
     if not kinds.holds_numbers(column):
         return kinds.flaw_as_feature(column)
     is_id = column.name.lower().replace("_", " ").split()[-1:] == ["id"] or column.name.endswith(("Id", "ID"))
-    if len(np.unique(column.numbers())) == table.rows and (is_id or kinds.counts_rows(column)):
+    if kinds.counts_rows(column) or (is_id and kinds.never_repeats(column)):
         return "only numbers the rows"
     return None
