@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.ranks.launch import launch
+from backpass.runtime.ranks.launch import local_rank
 
 if TYPE_CHECKING:
     from backpass.runtime.opencl.discovery import OpenCLDevice
@@ -71,7 +71,7 @@ def _best_opencl() -> Device | None:
     ranked = sorted(opencl_devices().items(), key=lambda pair: pair[1].rank, reverse=True)
     working = ((device, opencl) for device, opencl in ranked if opencl.fault is None)
     device, best = next(working, (None, None))
-    if not ((turn := launch().local_rank) and best and best.is_gpu):
+    if not ((turn := local_rank()) and best and best.is_gpu):
         return device
     # The ranks on one machine take its GPUs in turn. One driver's, since two may list the same GPU.
     kind = best.handle.platform, best.rank[:2]

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from backpass.cli.options import recover_model
 from backpass.runtime.core.errors import CompileError, Error
-from backpass.runtime.ranks.launch import launch
+from backpass.runtime.ranks.launch import launched_ranks
 
 # Each is a module of this package with `configure(parser)` and `run(args) -> int`.
 COMMANDS = {
@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: list[str], quiet: ExitStack) -> int:
-    is_launched, is_shared = launch().size > 1, any(name in SHARED for name in argv[:1])
+    is_launched, is_shared = launched_ranks() > 1, any(name in SHARED for name in argv[:1])
     if is_launched and is_shared:
         from backpass.runtime.ranks.cores import keep_to_own_cores
 

@@ -1,6 +1,6 @@
 """What kernels that split a batch need from the host."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -17,7 +17,7 @@ def buffer_to_add_up(queue: Queue, size: int) -> cl.Buffer:
 
 def add_up_on_device(queue: cl.CommandQueue, buffer: cl.Buffer, elements: range, real: Any) -> None:
     """Waits for the kernels so far. On a CPU, mapping copies nothing."""
-    offset, flags = elements.start * np.dtype(real).itemsize, cl.map_flags.READ | cl.map_flags.WRITE
+    offset, flags = elements.start * np.dtype(real).itemsize, cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
     part, _ = cl.enqueue_map_buffer(queue, buffer, flags, offset, (len(elements),), real)
     with part.base:
         world().add_up(part)

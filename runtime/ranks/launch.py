@@ -1,26 +1,21 @@
 """What `mpiexec` or `srun` has told this process, which can be known without MPI."""
 
 import os
-from dataclasses import dataclass
 
 ALONE = "BACKPASS_ALONE"
-# The number of ranks, and this one's number on its machine. An mpiexec may itself be started by srun, so Slurm is last.
-LAUNCHERS = [
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("PMI_SIZE", "MPI_LOCALRANKID"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
-]
+# Open MPI's, MPICH's and Slurm's. An mpiexec may itself be started by srun, so Slurm is last.
+SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
-@dataclass(frozen=True)
-class Launch:
-    size: int = 1
-    local_rank: int = 0
+def launched_ranks() -> int:
+    return _first_number(SIZES) or 1
 
 
-def launch() -> Launch:
-    for names in LAUNCHERS:
-        size, local_rank = (os.environ.get(name, "") for name in names)
-        if size.isdecimal() and local_rank.isdecimal():
-            return Launch(int(size), int(local_rank))
-    return Launch()
+def local_rank() -> int:
+    """This rank's number on its machine."""
+    return _first_number(LOCAL_RANKS)
+
+
+def _first_number(names: tuple[str, ...]) -> int:
+    return next((int(text) for name in names if (text := os.environ.get(name, "")).isdecimal()), 0)

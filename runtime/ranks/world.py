@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from backpass.runtime.core.errors import Error
-from backpass.runtime.ranks.launch import ALONE, launch
+from backpass.runtime.ranks.launch import ALONE, launched_ranks
 
 if TYPE_CHECKING:
     from backpass.runtime.core.functions import Array
@@ -47,7 +47,7 @@ class World:
 
 @cache
 def world() -> World:
-    expected = launch().size
+    expected = launched_ranks()
     if expected == 1 or os.environ.get(ALONE, "0") not in ("", "0"):
         return World()
     from backpass.runtime.extras import needing

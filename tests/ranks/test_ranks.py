@@ -117,6 +117,21 @@ def test_a_signal_to_one_rank_stops_all_and_any_number_of_ranks_goes_on(mpiexec)
     assert_same_weights("run.safetensors", "alone.safetensors")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["numpy", "opencl"])
+def test_a_rank_that_must_stream_keeps_step_with_one_that_need_not(mpiexec, name):
+    x = np.random.default_rng(0).normal(size=(700_001, 4))
+    np.save("x.npy", x)
+    np.save("y.npy", x[:, 0] > 0)
+    data = "--data x=x.npy --data y=y.npy --valid x=x.npy --valid y=y.npy"
+    line = f"train net.nn {data} --dtype float64 --batch 50000 --epochs 1"
+    code = "from backpass.runtime.streaming import memory; memory.room = lambda: 0"
+    done = mpiexec(2, *on_second_rank(code, f"{line} --device {name}"))
+    alone = subprocess.check_output([*BACKPASS, *f"{line} --device numpy -o alone.safetensors".split()], text=True)
+    assert done.stdout == alone.replace("alone", "net")
+    assert_same_weights("net.safetensors", "alone.safetensors")
+
+
 def test_ranks_find_the_step_that_diverged(mpiexec):
     line = f"{TRAIN} --set rate=1.5"
     done = mpiexec(2, *BACKPASS, *line.split(), status=1)
