@@ -16,10 +16,12 @@ from backpass.runtime.core.errors import DataError
 from backpass.runtime.extras import needing
 
 FORMATS = (".png", ".svg", ".pdf")
-PANEL_INCHES, PANELS_IN_A_ROW = (4.2, 3.2), 3
+PANEL_INCHES, PANELS_IN_A_ROW = (4.2, 3.2), 4
 MOST_DOTS = 30
 # A loss that falls further than this would lie flat along a linear axis.
 WIDEST_LINEAR_RANGE = 30
+# A value that varies by less than this share is drawn flat, so that rounding does not look like learning.
+LEAST_RANGE = 1e-3
 MOST_NUMBERED, MOST_NAMED, LONGEST_LABEL = 24, 60, 24
 
 
@@ -58,7 +60,8 @@ def write_curves(path: StrPath, history: Sequence[Mapping[str, Any]]) -> None:
         ]
     if not panels:
         raise DataError("the history has no epoch to draw")
-    columns = 2 if len(panels) == 4 else min(len(panels), PANELS_IN_A_ROW)
+    in_a_stage = math.ceil(len(panels) / len(stages))
+    columns = min(in_a_stage if in_a_stage > 1 else len(panels), PANELS_IN_A_ROW)
     rows = math.ceil(len(panels) / columns)
     with _figure(path, PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows) as figure:
         for number, (title, name, entries) in enumerate(panels, 1):
@@ -78,6 +81,8 @@ def _curve(axes: Any, name: str, entries: Sequence[Mapping[str, Any]]) -> None:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")  # the usual ones write formulas
         axes.yaxis.set_minor_formatter(LogFormatter(labelOnlyBase=True))
+    elif drawn and 0 < max(drawn) - min(drawn) < (margin := abs(drawn[0]) * LEAST_RANGE):
+        axes.set_ylim(drawn[0] - margin, drawn[0] + margin)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.grid(alpha=0.3)
     axes.legend()
@@ -92,7 +97,8 @@ def write_confusion(path: StrPath, counts: NDArray[Any], labels: Sequence[str], 
         axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
         figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.8)
         named = range(0, len(labels), math.ceil(len(labels) / MOST_NAMED))
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 3 else {}
+        angle = 45 if len(labels) <= MOST_NUMBERED else 90
+        slant = {"rotation": angle, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 2 else {}
         axes.set_xticks(named, [labels[place] for place in named], **slant)
         axes.set_yticks(named, [labels[place] for place in named])
         for row, column in np.argwhere(counts) if len(labels) <= MOST_NUMBERED else ():
