@@ -124,8 +124,8 @@ def test_a_rank_that_must_stream_keeps_step_with_one_that_need_not(mpiexec, name
     np.save("x.npy", x)
     np.save("y.npy", x[:, 0] > 0)
     data = "--data x=x.npy --data y=y.npy --valid x=x.npy --valid y=y.npy"
-    line = f"train net.nn {data} --dtype float64 --batch 50000 --epochs 1"
-    code = "from backpass.runtime.streaming import memory; memory.room = lambda: 0"
+    line = f"train net.nn {data} --dtype float64 --batch 20000 --epochs 1"
+    code = "from backpass.runtime.streaming import memory; memory.room = lambda: 4e7"
     done = mpiexec(2, *on_second_rank(code, f"{line} --device {name}"))
     alone = subprocess.check_output([*BACKPASS, *f"{line} --device numpy -o alone.safetensors".split()], text=True)
     assert done.stdout == alone.replace("alone", "net")
