@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from backpass.model import Model, compile, load
     from backpass.runtime.core.errors import CompileError, DataError, DeviceError, Error, TrainingError
+    from backpass.sweeps import sweep
 
-__all__ = ["CompileError", "DataError", "DeviceError", "Error", "Model", "TrainingError", "compile", "load"]
+__all__ = ["CompileError", "DataError", "DeviceError", "Error", "Model", "TrainingError", "compile", "load", "sweep"]
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that a generated module can load the runtime without the compiler."""
     if name not in __all__:
         raise AttributeError(f"module 'backpass' has no attribute '{name}'")
-    return getattr(import_module("backpass.runtime.core.errors" if name.endswith("Error") else "backpass.model"), name)
+    home = "runtime.core.errors" if name.endswith("Error") else "sweeps" if name == "sweep" else "model"
+    return getattr(import_module(f"backpass.{home}"), name)

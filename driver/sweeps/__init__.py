@@ -1,0 +1,73 @@
+"""Trains a grid of constants and seeds, and ranks it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from backpass import build
+from backpass.compiler.pipeline import Request
+from backpass.model import Data, Model, Values
+from backpass.runtime.atomic import StrPath
+from backpass.runtime.core.errors import Error
+from backpass.runtime.devices import find_device
+from backpass.runtime.ranks.ending import failing_together
+from backpass.runtime.ranks.world import world
+from backpass.runtime.saved import is_saved_model
+from backpass.sweeps.grid import points_of, seeds_of
+from backpass.sweeps.ledger import Ledger
+from backpass.sweeps.meetings import Meetings
+from backpass.sweeps.plan import Plan
+from backpass.sweeps.results import Goal, RunResult, Sweep
+from backpass.sweeps.training import train
+
+
+@failing_together()
+def sweep(
+    model: StrPath,
+    data: Data,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    seeds: int | Iterable[int] = 1,
+    *,
+    valid: Data | None = None,
+    minimize: str | None = None,
+    maximize: str | None = None,
+    checkpoint: StrPath | None = None,
+    progress: Callable[[float], object] | None = None,
+    device: str = "auto",
+    dtype: Any = None,
+    consts: Values | None = None,
+    schedule: str | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Trains each combination of the `grid`'s constants with each seed. `model` is a file, or lines of source.
+
+    A sweep goes on from its `checkpoint`, if that exists, and saves itself there. `progress` is given the share that is
+    done, and may raise KeyboardInterrupt to save and stop. Settings replace the model's own, as in `fit`.
+    """
+    if minimize and maximize:
+        raise Error("a sweep is ranked by one result: give minimize or maximize, not both")
+    goal, found, seeds = Goal(maximize or minimize or "loss", bool(maximize)), find_device(device), seeds_of(seeds)
+    ledger = Ledger(points_of(grid or {}, consts or {}, len(seeds)), seeds, goal)
+    request = Request(*_source(model), build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))
+    plan = Plan(replace(request, profile=build.profile_of(found, schedule)), ledger, data, valid, settings)
+    meetings = Meetings(ledger, checkpoint, {} if checkpoint is None else plan.terms())
+    meetings.resume()
+    waiting = [number for number, entry in enumerate(ledger.entries) if entry.result is None]
+    mine = waiting[world().rank :: world().size]
+    with closing(train(plan.tasks, mine, ledger, found)) as steps:
+        meetings.see_through(steps, progress)
+    ranked = ledger.ranked()
+
+    def best(_: RunResult) -> Model:
+        return plan.model(ranked[0], found, ledger.entries[ledger.best_of[ranked[0]]].state)
+
+    return Sweep([ledger.row(point) for point in ranked], goal, plan.is_validated, plan.warnings, best)
+
+
+def _source(model: StrPath) -> tuple[str, str]:
+    if isinstance(model, str) and "\n" in model:
+        return model, "<model>"
+    if is_saved_model(model):
+        raise Error(f"{model} is a saved model, but each run of a sweep starts from new weights; give the model file")
+    return build.read_source(model), str(model)

@@ -1,0 +1,108 @@
+"""Compiles a sweep's whole grid and checks its data, so that no mistake waits for a late run."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from backpass import build, tabular
+from backpass.compiler import pipeline
+from backpass.compiler.diagnostics import did_you_mean
+from backpass.compiler.open_sizes import SizesNeeded
+from backpass.compiler.opencl_target.profile import Tuning
+from backpass.compiler.pipeline import Request
+from backpass.model import Data, Model, whole_number
+from backpass.runtime.core.dataset import Dataset
+from backpass.runtime.core.errors import DataError, Error
+from backpass.runtime.core.functions import Array
+from backpass.runtime.core.lazy import small_slices
+from backpass.runtime.devices import Device
+from backpass.runtime.tables.sources import is_table
+from backpass.sizes import sizes_from
+from backpass.sweeps.builds import Build, builds_for
+from backpass.sweeps.ledger import Ledger
+from backpass.sweeps.training import Task
+
+
+class Plan:
+    def __init__(
+        self, request: Request, ledger: Ledger, data: Data, valid: Data | None, settings: Mapping[str, Any]
+    ) -> None:
+        self.request, self.ledger = request, ledger
+        given = {name: value for name, value in settings.items() if value is not None}
+        self.loop_settings: dict[str, int] = {
+            name: whole_number(name, given.pop(name)) for name in ("epochs", "shuffle") if name in given
+        }
+        self.settings = build.as_sources(given)
+        arrays, self.encoding = tabular.rows(self._at(0), data, None)
+        if is_table(valid) and self.encoding is None:
+            raise DataError("the validation rows are a table, so the training rows must be one too")
+        held_out = None if valid is None else tabular.rows(self._at(0), valid, self.encoding)[0]
+        try:
+            builds = self._builds()
+        except SizesNeeded as needed:
+            self.request = replace(request, consts={**request.consts, **sizes_from(arrays, needed)})
+            builds = self._builds()
+        self.warnings = list(dict.fromkeys(line for each in builds for line in each.compiled(Tuning()).warnings))
+        checked: dict[str, tuple[Dataset, Dataset | None]] = {}  # one copy, however many builds take the same inputs
+        self.tasks = []
+        for each in builds:
+            spec = each.spec()
+            if (inputs := repr(spec.inputs)) not in checked:
+                checked[inputs] = Dataset(spec, arrays), None if held_out is None else Dataset(spec, held_out)
+            self.tasks.append(Task(each, *checked[inputs], self.loop_settings))
+            self._check_goal(self.tasks[-1])
+        self.is_validated = valid is not None or all(each.spec().stages[-1].holdout for each in builds)
+
+    def _at(self, point: int) -> Request:
+        return replace(self.request, consts={**self.request.consts, **build.as_sources(self.ledger.points[point])})
+
+    def _builds(self) -> list[Build]:
+        stages = pipeline.elaborated(self._at(0), pipeline.parse(self.request)).stages if self.settings else []
+        by_stage = {stage.name: self.settings for stage in stages}
+        return builds_for([replace(self._at(point), settings=by_stage) for point in range(len(self.ledger.points))])
+
+    def _check_goal(self, task: Task) -> None:
+        spec, name = task.build.spec(), self.ledger.goal.name
+        if not spec.stages:
+            raise Error(f"{self.request.filename} has nothing to learn; add a block such as `train {{ minimize ... }}`")
+        if name not in (known := list(dict.fromkeys(["loss", *spec.metrics]))):
+            raise Error(
+                f"the model has no metric '{name}'{did_you_mean(name, known) or '; it has ' + ', '.join(known)}"
+            )
+        parts = spec.stages[-1].evaluate.needs
+        inputs = [each for part, names in parts.items() if part.partition("/")[0] == name for each in names]
+        (task.valid or task.data).require(dict.fromkeys(inputs), f"ranking by '{name}'")
+
+    def terms(self) -> dict[str, str]:
+        """A digest of each thing that decides the sweep, under the words that a refusal to resume uses."""
+        ledger, task = self.ledger, self.tasks[0]
+        terms = {
+            "model": self.request.source,
+            "choice of constants": [self._at(point).consts for point in range(len(ledger.points))],
+            "choice of seeds": ledger.seeds,
+            "choice of settings": [self.settings, self.loop_settings],
+            "dtype": self.request.dtype,
+            "ranking": [ledger.goal.name, ledger.goal.maximize],
+            "set of training rows": _digests(task.data),
+            "set of validation rows": task.valid and _digests(task.valid),
+        }
+        return {
+            what: hashlib.sha256(json.dumps(term, sort_keys=True).encode()).hexdigest() for what, term in terms.items()
+        }
+
+    def model(self, point: int, device: Device, state: dict[str, Array] | None) -> Model:
+        request = self._at(point)
+        return Model(request, device, 0, state, self.encoding and tabular.with_outputs(request, self.encoding))
+
+
+def _digests(data: Dataset) -> dict[str, str]:
+    found = {}
+    for name in (*data.given, *(f"{name}/known" for name in data.given if data.spec.inputs[name].optional)):
+        array, digest = data.stored(name), hashlib.sha256()
+        for rows in small_slices(len(array), math.prod(array.shape[1:])):
+            digest.update(array[rows].tobytes())
+        found[name] = digest.hexdigest()
+    return found
