@@ -161,7 +161,7 @@ def _is_plain(node: Node) -> bool:
 def _accumulated(name: str, mean: Node) -> dict[str, Node]:
     """Kahan's sum over the batches, so that a mean over millions of rows is as good as one over a hundred."""
     total, error = (Node(Variable(prefix + name), (), mean.shape) for prefix in (SUM, ERROR))
-    term = ew.sub(ew.mul(mean, counter("rows")), error)
+    term = ew.sub(ew.mul(mean, counter("all_rows")), error)
     new_total = ew.add(total, term)
     lost = ew.where(ew.lt(ew.absolute(new_total), math.inf), ew.sub(ew.sub(new_total, total), term), 0)
     return {SUM + name: new_total, ERROR + name: stamp(lost, mean.origin)}
