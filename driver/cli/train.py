@@ -98,12 +98,10 @@ def run(args: argparse.Namespace) -> int:
 
 def name_device(args: argparse.Namespace, device: Device) -> None:
     fell_back = args.device == "auto" and device.opencl is None
-    labels = Counter(world().gather(device.label))
-    counted = "; ".join(f"{label}, for {count} of {world().size} ranks" for label, count in labels.items())
-    tell(
-        f"device: {counted if world().size > 1 else device.label}"
-        + (f" (no OpenCL device works; {INSTALL_ADVICE})" if fell_back else "")
-    )
+    label, counts = device.label, Counter(world().gather(device.label))
+    if world().size > 1:
+        label = "; ".join(f"{name}, for {count} of {world().size} ranks" for name, count in counts.items())
+    tell(f"device: {label}" + (f" (no OpenCL device works; {INSTALL_ADVICE})" if fell_back else ""))
     if args.device == "auto" and (device.opencl is None or device.opencl.is_cpu):
         tell(*gpu_advice())
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from backpass.runtime.core.errors import Error
 from backpass.runtime.ranks.world import world
 
-SECONDS_FOR_THE_OTHERS = 5.0
+SECONDS_FOR_THE_OTHERS = 15.0  # rank 0 may still be drawing a plot, or another building a kernel
 SECONDS_TO_FORWARD = 0.2  # a launcher drops what an aborted rank has only just written
 
 
