@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import weakref
+from typing import cast
 
 import numpy as np
 from mpi4py import MPI
@@ -28,7 +29,9 @@ class Window:
     def __init__(self, ranks: MPI.Intracomm, size: int) -> None:
         self.ranks, self.handle = ranks, MPI.Win.Allocate_shared(size + mmap.PAGESIZE, comm=ranks)
         self.handle.Lock_all()
-        parts = (np.frombuffer(memoryview(self.handle.Shared_query(rank)[0]), np.uint8) for rank in range(ranks.size))
+        parts = (
+            np.frombuffer(cast(memoryview, self.handle.Shared_query(rank)[0]), np.uint8) for rank in range(ranks.size)
+        )
         self.parts = [part[-part.ctypes.data % mmap.PAGESIZE :][:size] for part in parts]
         self.own = self.parts[ranks.rank]
 
