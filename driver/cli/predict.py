@@ -1,10 +1,6 @@
 """`backpass predict`."""
 
 import argparse
-import sys
-from collections.abc import Iterator
-
-import numpy as np
 
 from backpass.cli import options
 from backpass.cli.models import load_for_inference
@@ -12,7 +8,7 @@ from backpass.cli.paths import load_data
 from backpass.cli.results import add_destination, check_destination, write_results
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.images import MOST_IMAGES
-from backpass.runtime.predictions import Outputs, write_csv, write_predictions
+from backpass.runtime.predictions import Outputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,20 +36,5 @@ def run(args: argparse.Namespace) -> int:
         return {"given_" * (cells.name in outputs) + cells.name: cells.take(rows) for cells in kept} | dict(outputs)
 
     pieces = map(with_copies, model.predict_pieces(data, seed=seed))
-    if args.output is None:
-        write_csv(sys.stdout, pieces, model.score_names)
-    elif args.output.lower().endswith(".png"):
-        write_results(
-            args, _enough_to_draw(pieces), model.inputs, {}, lambda name: model.arrays(data, [name], MOST_IMAGES)
-        )
-    else:
-        write_predictions(args.output, pieces, model.score_names)
+    write_results(args, pieces, model.inputs, model.score_names, lambda name: model.arrays(data, [name], MOST_IMAGES))
     return 0
-
-
-def _enough_to_draw(pieces: Iterator[Outputs]) -> Outputs:
-    """More rows than a picture shows, if there are more."""
-    outputs = next(pieces)
-    while max(map(len, outputs.values())) <= MOST_IMAGES and (more := next(pieces, None)):
-        outputs = {name: np.concatenate([values, more[name]]) for name, values in outputs.items()}
-    return outputs

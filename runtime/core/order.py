@@ -1,5 +1,6 @@
 """The order of an epoch's rows, and which are held out. Neither takes memory for each row of a large data set."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ class Windows:
 Order = Array | Windows
 
 
+@lru_cache(maxsize=1)  # the runs of a sweep ask for the same one in turn
 def row_order(seed: int, stage: int, epoch: int, rows: int) -> Order:
     key = [stage, epoch, seed]
     return shuffled(rows, key) if rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key)

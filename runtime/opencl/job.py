@@ -15,6 +15,7 @@ from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.launcher import Launcher
 from backpass.runtime.opencl.queue import Queue, device_errors
 from backpass.runtime.opencl.residence import DeviceCopy, ResidentState
+from backpass.runtime.ranks.exchange import buffer_to_add_up
 
 
 class Loaded:
@@ -31,7 +32,9 @@ class Loaded:
         size = self.kernels.scratch_bytes(rows)
         if self._scratch and size <= self._scratch.size:
             return self._scratch
-        scratch = self.queue.zero(self.queue.buffer(size))
+        scratch = self.queue.zero(
+            buffer_to_add_up(self.queue, size) if self.kernels.exchanges else self.queue.buffer(size)
+        )
         self._scratch = scratch if rows <= self.kernels.rows else self._scratch
         return scratch
 

@@ -12,7 +12,7 @@ import polars as pl
 from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.encoding import Label
 from backpass.runtime.tables.keeping import Kept
-from backpass.runtime.tables.part import Labels, Part
+from backpass.runtime.tables.part import Part
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,6 @@ class Column:
 
     def as_written(self) -> "WrittenCells":
         return WrittenCells(self)
-
-    def numbers(self) -> Array:  # SHIM
-        return self.part(0).numbers()  # SHIM
-
-    def labels(self, as_numbers: bool) -> Labels:  # SHIM
-        return self.part(0).labels(as_numbers)  # SHIM
 
 
 class WrittenCells:

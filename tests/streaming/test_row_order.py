@@ -1,0 +1,56 @@
+"""The order of rows and the holdout, on both sides of the row count where they change their method."""
+
+import numpy as np
+import pytest
+
+from backpass.runtime.core.order import MOST_SHUFFLED_WHOLE, RUN_ROWS, kept_and_held, row_order, window_rows
+
+LARGE = [MOST_SHUFFLED_WHOLE + 1, 163_841, 300_007]
+
+
+def test_small_data_keeps_the_order_that_saved_runs_began_with():
+    bits = np.random.PCG64([1, 2, 3]).random_raw(100_000) >> np.uint64(17)
+    np.testing.assert_array_equal(row_order(3, 1, 2, 100_000), bits.argsort(kind="stable"))
+
+
+@pytest.mark.parametrize("rows", LARGE)
+def test_each_row_comes_once_however_the_order_is_sliced(rows):
+    whole, order = np.asarray(row_order(0, 0, 1, rows)), row_order(0, 0, 1, rows)
+    np.testing.assert_array_equal(np.sort(whole), np.arange(rows))
+    for start in (rows - 5, 0, window_rows(rows) - 1, 77_777):
+        np.testing.assert_array_equal(order[start : start + 40_000], whole[start : start + 40_000])
+    for other in ((1, 0, 1), (0, 1, 1), (0, 0, 2)):
+        assert (np.asarray(row_order(*other, rows)) == whole).mean() < 0.001
+
+
+@pytest.mark.parametrize("rows", LARGE)
+def test_a_window_is_read_in_runs_and_mixes_sorted_rows_like_a_full_shuffle(rows):
+    order, size = row_order(5, 0, 1, rows), window_rows(rows)
+    for first in range(0, rows, size):
+        window = np.sort(order[first : first + size])
+        assert (np.diff(window) > 1).sum() <= size // RUN_ROWS
+        shares = np.bincount(window * 10 // rows) / len(window)
+        np.testing.assert_allclose(shares, 0.1, atol=0.004)
+    in_first_class = (order[: rows // 128 * 128] < rows // 10).reshape(-1, 128).sum(axis=1)
+    assert in_first_class.var() == pytest.approx(128 * 0.1 * 0.9, rel=0.15)  # the binomial's
+
+
+@pytest.mark.parametrize("rows", [2, 1000, *LARGE])
+def test_a_holdout_parts_the_rows(rows):
+    kept, held = (subset[:] for subset in kept_and_held(rows, 0.1, seed=4))
+    np.testing.assert_array_equal(np.sort(np.concatenate([kept, held])), np.arange(rows))
+    assert len(held) == pytest.approx(rows / 10, rel=0.01, abs=1)
+    assert np.isin(held, kept_and_held(rows, 0.3, seed=4)[1][:]).all()
+
+
+def test_a_file_sorted_by_class_trains_as_well_as_a_shuffled_one(build_reference):
+    source = "input x: real[4]\ninput y: class(10)\ntrain { minimize cross_entropy(softmax(dense(x, 10)), y)\n"
+    source += "optimizer = sgd(lr = 0.5)\nbatch = 256 }"
+    random, y = np.random.default_rng(0), np.arange(200_000) // 20_000
+    x = (random.normal(size=(10, 4))[y] + random.normal(size=(len(y), 4))).astype(np.float32)
+    losses = []
+    for rows in (slice(None), random.permutation(len(y))):
+        model = build_reference(source)
+        model.fit({"x": x[rows], "y": y[rows]}, epochs=1)
+        losses.append(model.evaluate({"x": x[::10], "y": y[::10]})["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=0.01)
