@@ -8,7 +8,7 @@ import numpy as np
 from backpass.runtime.core.functions import Array
 
 MOST_SHUFFLED_WHOLE = 2**17 - 1  # a prime, so that it is no multiple of a period in the data
-RUN_ROWS, RUNS_IN_WINDOW = 32, 1024
+RUNS_IN_WINDOW = 2048
 
 
 def shuffled(rows: int, key: list[int]) -> Array:
@@ -22,12 +22,18 @@ def shuffled(rows: int, key: list[int]) -> Array:
     return keyed.view(np.int64)
 
 
+def run_rows(rows: int) -> int:
+    """Short runs mix better. Few rows outgrow memory only if they are wide, and then a short run is a long read."""
+    return min(max(rows // 2**16, 8), 32)
+
+
 def window_rows(rows: int) -> int:
     """How many rows are shuffled together. All windows are about equally full."""
     if rows <= MOST_SHUFFLED_WHOLE:
         return rows
-    windows = -(-rows // (RUN_ROWS * RUNS_IN_WINDOW))
-    return RUN_ROWS * -(-rows // (RUN_ROWS * windows))
+    run = run_rows(rows)
+    windows = -(-rows // (run * RUNS_IN_WINDOW))
+    return run * -(-rows // (run * windows))
 
 
 class Windows:
@@ -37,8 +43,8 @@ class Windows:
     """
 
     def __init__(self, rows: int, key: list[int]) -> None:
-        self.rows, self.key, self.size = rows, key, window_rows(rows)
-        stretches, windows, last = self.size // RUN_ROWS, -(-rows // self.size), (rows - 1) // RUN_ROWS
+        self.rows, self.key, self.size, self.run = rows, key, window_rows(rows), run_rows(rows)
+        stretches, windows, last = self.size // self.run, -(-rows // self.size), (rows - 1) // self.run
         dealt = np.random.PCG64(key).jumped().random_raw((stretches, windows)).argsort(kind="stable")
         dealt += shuffled(stretches, key)[:, None] * windows
         self.runs = np.append(dealt.T[last > dealt.T], last)  # which may be short
@@ -59,8 +65,8 @@ class Windows:
     def _window(self, first: int) -> Array:
         known, rows = self.latest
         if known != first:
-            runs = self.runs[first // RUN_ROWS : (first + self.size) // RUN_ROWS]
-            rows = (runs[:, None] * RUN_ROWS + np.arange(RUN_ROWS)).ravel()
+            runs = self.runs[first // self.run : (first + self.size) // self.run]
+            rows = (runs[:, None] * self.run + np.arange(self.run)).ravel()
             rows = rows[shuffled(min(self.size, self.rows - first), [first + 1, *self.key])]
             self.latest = first, rows
         return rows

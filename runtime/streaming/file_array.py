@@ -14,7 +14,7 @@ from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import LazyArray
 from backpass.runtime.streaming.scratch import ScratchFile
 
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 1024
 SKIPPED_BYTES = 2048  # reading so many that are not wanted costs less than another call
 
 

@@ -50,7 +50,7 @@ class Pieces:
             )
         most_rows = min(most_rows, min(SHARE_OF_ROOM * room, MOST_BYTES) // size)
         self.longest_span = max(int(most_rows) - batch + 1, 1)
-        self.usual_span = min(max(USUAL_BYTES // size, 8 * batch), self.longest_span)
+        self.usual_span = min(max(USUAL_BYTES // size, 8 * batch), self.longest_span // 4 + 1)  # with no window to fit
         self.reader = ThreadPoolExecutor(1, "backpass-reader")
         self.current: Piece | None = None
         self.next: Piece | None = None

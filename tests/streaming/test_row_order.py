@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from backpass.runtime.core.order import MOST_SHUFFLED_WHOLE, RUN_ROWS, kept_and_held, row_order, window_rows
+from backpass.runtime.core.order import MOST_SHUFFLED_WHOLE, kept_and_held, row_order, run_rows, window_rows
 
-LARGE = [MOST_SHUFFLED_WHOLE + 1, 163_841, 300_007]
+LARGE = [MOST_SHUFFLED_WHOLE + 1, 163_841, 700_001]
 
 
 def test_small_data_keeps_the_order_that_saved_runs_began_with():
@@ -28,7 +28,7 @@ def test_a_window_is_read_in_runs_and_mixes_sorted_rows_like_a_full_shuffle(rows
     order, size = row_order(5, 0, 1, rows), window_rows(rows)
     for first in range(0, rows, size):
         window = np.sort(order[first : first + size])
-        assert (np.diff(window) > 1).sum() <= size // RUN_ROWS
+        assert (np.diff(window) > 1).sum() <= size // run_rows(rows)
         shares = np.bincount(window * 10 // rows) / len(window)
         np.testing.assert_allclose(shares, 0.1, atol=0.004)
     in_first_class = (order[: rows // 128 * 128] < rows // 10).reshape(-1, 128).sum(axis=1)
@@ -43,11 +43,12 @@ def test_a_holdout_parts_the_rows(rows):
     assert np.isin(held, kept_and_held(rows, 0.3, seed=4)[1][:]).all()
 
 
-def test_a_file_sorted_by_class_trains_as_well_as_a_shuffled_one(build_reference):
-    source = "input x: real[4]\ninput y: class(10)\ntrain { minimize cross_entropy(softmax(dense(x, 10)), y)\n"
+@pytest.mark.parametrize("k", [10, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_file_sorted_by_class_trains_as_well_as_a_shuffled_one(build_reference, k):
+    source = "input x: real[4]\ninput y: class(k)\ntrain { minimize cross_entropy(softmax(dense(x, k)), y)\n"
     source += "optimizer = sgd(lr = 0.5)\nbatch = 256 }"
-    random, y = np.random.default_rng(0), np.arange(200_000) // 20_000
-    x = (random.normal(size=(10, 4))[y] + random.normal(size=(len(y), 4))).astype(np.float32)
+    random, y = np.random.default_rng(0), np.arange(200_000) * k // 200_000
+    x = (random.normal(size=(k, 4))[y] + random.normal(size=(len(y), 4))).astype(np.float32)
     losses = []
     for rows in (slice(None), random.permutation(len(y))):
         model = build_reference(source)
