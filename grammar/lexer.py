@@ -32,7 +32,7 @@ def _token(named: dict[str, Any]) -> Any:
 def _rule(pattern: dict[str, Any]) -> tuple[str, Any]:
     groups = range(1, re.compile(pattern["match"]).groups + 1)
     tokens = [_token(pattern["captures"].get(str(group), {})) for group in groups]
-    return pattern["match"], bygroups(*tokens) if tokens else _token(pattern)
+    return pattern["match"], bygroups(*tokens) if tokens else _token(pattern)  # type: ignore[no-untyped-call]
 
 
 _GRAMMAR = json.loads((resources.files("backpass.grammar") / "backpass.tmLanguage.json").read_text("utf-8"))

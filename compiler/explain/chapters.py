@@ -1,13 +1,12 @@
 """What there is to tell of a model: its means over the data, its energies, each stage's step, and its outputs."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 from backpass.compiler.energy.conditionals import Conditional, Energy, depends_on
-from backpass.compiler.explain.equations import MOST_TERMS, SECTIONS, Equation, Equations, Name, leaf_name, result
+from backpass.compiler.explain.equations import REPEATABLE, SECTIONS, Equation, Equations, Name, leaf_name, result
 from backpass.compiler.explain.readable import Called, for_one_example, reader
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Blank, Variable
@@ -22,6 +21,7 @@ from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.rewrite import substitute_all
 from backpass.compiler.passes.training import Training
 
+ENERGY_TERMS = 32  # so that each conditional can be read by itself
 TITLES = {"forward": "Forward pass", "backward": "Backward pass", "update": "Update"}
 NOTES = {
     "forward": "For one example. Training lowers the mean of the loss over a batch.",
@@ -57,8 +57,10 @@ def chapters(derived: Derived) -> list[Chapter]:
     return [chapter for chapter in found if any(section.equations for section in chapter.sections)]
 
 
-def _plain_chapter(title: str, note: str, results: Iterable[tuple[Name, Node]], **options: Any) -> Chapter:
-    equations = Equations(_results(results), **options)
+def _plain_chapter(
+    title: str, note: str, results: Iterable[tuple[Name, Node]], repeatable: int = REPEATABLE
+) -> Chapter:
+    equations = Equations(_results(results), repeatable=repeatable)
     return Chapter(title, equations.names, [Section("", note, equations.list)])
 
 
@@ -66,9 +68,15 @@ def _results(values: Iterable[tuple[Name, Node]]) -> dict[Node, Name]:
     """A value that is known by another name keeps it, and the result is one more equation."""
     results: dict[Node, Name] = {}
     for name, value in values:
+        if leaf_name(value) == str(name):
+            continue
         is_free = value.args and value not in results and (value.name in (None, name.word) or name.arguments)
         results[value if is_free and not isinstance(value.op, Final) else result(value)] = name
     return results
+
+
+def _variables(roots: Iterable[Node]) -> dict[str, Node]:
+    return {node.op.name: node for node in topological(roots) if isinstance(node.op, Variable)}
 
 
 def _preparation(program: Program, forward: Forward) -> Chapter:
@@ -76,11 +84,12 @@ def _preparation(program: Program, forward: Forward) -> Chapter:
     read = reader()
     values = {name: Node(Called("data_mean"), (node,), node.shape) for name, node in program.data_means.items()}
     values |= {name: kept.initial for name, kept in program.kept.items() if isinstance(kept.initial.op, AliasTable)}
+    leaves = _variables(program.roots)
     known: dict[Op, Node] = {}
     for name, value in values.items():
-        [operand] = substitute_all([read(forward(value.args[0]))], known)
-        known[Variable(name)] = Node(value.op, (operand,), value.shape, name=name.replace("/", "_"))
-        stamp(known[Variable(name)], value.args[0].origin).batched = False
+        if leaf := leaves.get(name):
+            operands = tuple(substitute_all([read(forward(value.args[0]))], known))
+            known[leaf.op] = Node(value.op, operands, value.shape, name=leaf.name, origin=leaf.origin)
     results = ((Name(node.name or ""), node) for node in known.values())
     return _plain_chapter("Before training", "Computed once, from all the training rows.", results)
 
@@ -90,13 +99,21 @@ def _energy(model: EnergyModel, forward: Forward) -> Chapter:
     results = [(Name("E", arguments=_listed(group.name for group in model.groups)), read(energy.graph))]
     for group, known in energy.conditionals.items():
         given = [o.name for o in model.groups if any(depends_on(n, [o]) for n in (known.field, known.precision))]
-        event = (Name(group.name), *[" = 1"] * (group.kind.name == "binary"), *[" | "] * bool(given))
+        event: tuple[Name | str, ...] = (
+            Name(group.name),
+            *[" = 1"] * (group.kind.name == "binary"),
+            *[" | "] * bool(given),
+        )
         value = read(stamp(_distribution(known), Origin(model.span, "forward", 0)))
         value.origin = Origin(model.span, "forward", float("inf"))
         results.append((Name("p", arguments=event + _listed(given)), value))
     note = "A state's probability is proportional to exp(-E). A group's units are independent, given the rest."
     one_hot = " A class unit stands for its one-hot vector." * any(group.kind.classes for group in model.groups)
-    return _plain_chapter(f"Energy {model.name}", note + one_hot, results, repeatable=MOST_TERMS)
+    chapter = _plain_chapter(f"Energy {model.name}", note + one_hot, results, ENERGY_TERMS)
+    lines = [model.span.line, model.graph.origin.span.line] if model.graph.origin else []
+    for equation in chapter.sections[0].equations:
+        equation.lines += [line for line in lines if line not in equation.lines]
+    return chapter
 
 
 def _listed(words: Iterable[str]) -> tuple[Name | str, ...]:
@@ -126,24 +143,22 @@ def _stage(training: Training, program: Program) -> Chapter:
     loss = read(training.loss)
     # Asked for the gradient by every value, the pass gives the step's own backward graph and what each part of it is.
     by_value = differentiate(training.loss, topological([training.loss]))
-    gradients = {kept: result(for_one_example(read(by_value[forward(kept.leaf)]))) for kept in training.gradients}
-    users = users_of(topological([training.loss]))
+    means = {kept: read(by_value[forward(kept.leaf)]) for kept in training.gradients}
+    each, users = for_one_example(means.values()), users_of(topological([training.loss]))
+    gradients = {kept: result(each.get(mean, mean)) for kept, mean in means.items()}
     for kept, node in gradients.items():
-        if node.origin and (use := users[forward(kept.leaf)][0].origin):
-            node.origin = replace(node.origin, span=use.span, section="backward")
-    slopes: dict[Node, list[Node]] = {}
-    for value, gradient in reversed(by_value.items()):
-        if value.args and value.op is not ew.stop_gradient:
-            slopes.setdefault(read(gradient), []).append(read(value))
+        if use := next((user.origin for user in users[forward(kept.leaf)]), None):
+            node.origin = Origin(use.span, "backward", node.origin.rank if node.origin else 0)
+    slopes = _slopes(by_value, read, each)
 
     blanks = {kept: Node(Blank(kept.name), (), kept.leaf.shape) for kept in gradients}
     cut = _replaced(training.writes, {training.gradients[kept]: blank for kept, blank in blanks.items()})
     writes = {name: read(node) for name, node in cut.items()}
     likewise = _drop_repeated_updates(writes, training)
-    means = {blank.op: batch_mean(gradients[kept]) for kept, blank in blanks.items()}
-    writes = dict(zip(writes, substitute_all(list(writes.values()), means), strict=True))
+    given = {blank.op: batch_mean(gradients[kept]) for kept, blank in blanks.items()}
+    writes = dict(zip(writes, substitute_all(list(writes.values()), given), strict=True))
 
-    words = {n.op.name: leaf_name(n) for n in topological(training.writes.values()) if isinstance(n.op, Variable)}
+    words = {name: leaf_name(leaf) for name, leaf in _variables(training.writes.values()).items()}
     new = [(Name(words.get(name) or name.rpartition("/")[2], is_new=True), node) for name, node in writes.items()]
     results = _results([(Name("loss"), loss), *new])
     results |= {node: Name(kept.name, is_gradient=True) for kept, node in gradients.items()}
@@ -151,6 +166,21 @@ def _stage(training: Training, program: Program) -> Chapter:
     notes = NOTES | {"update": " ".join([NOTES["update"], *likewise])}
     title = f"Stage {stage.name}" if len(program.stages) > 1 else "Training"
     return Chapter(title, equations.names, list(_split(equations.list, notes)), is_stage=True)
+
+
+def _slopes(
+    by_value: Mapping[Node, Node], read: Callable[[Node], Node], each: Mapping[Node, Node]
+) -> dict[Node, list[Node]]:
+    """The printed values that each printed gradient is by. Where -(-x) has become x, only x's own is the whole."""
+    gradients: dict[Node, Node] = {}
+    for value, gradient in by_value.items():
+        if value.args and value.op is not ew.stop_gradient:
+            gradients.setdefault(read(value), read(gradient))
+    slopes: dict[Node, list[Node]] = {}
+    for value, gradient in reversed(gradients.items()):
+        for form in (gradient, each.get(gradient, gradient)):
+            slopes.setdefault(form, []).append(value)
+    return slopes
 
 
 def _replaced(roots: Mapping[str, Node], new: dict[Node, Node]) -> dict[str, Node]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from backpass.compiler.diagnostics import printable
 from backpass.compiler.explain.chapters import Chapter, Section
 from backpass.compiler.explain.equations import Equation
 from backpass.compiler.explain.formulas import Formulas
@@ -59,7 +58,7 @@ def about(equation: Equation) -> str:
 
 def as_text(title: str, chapters: Sequence[Chapter]) -> str:
     """Prose is in comments, so that all else is equations."""
-    blocks = [[f"# {printable(title)}"]]
+    blocks = [[f"# {title}"]]
     for chapter in chapters:
         formulas = Formulas(chapter.names, Notation())
         blocks.append([f"# ======== {chapter.title} ========"])
@@ -89,8 +88,8 @@ def as_latex(title: str, chapters: Sequence[Chapter]) -> str:
             for run in runs(section):
                 lines += [rf"\par\emph{{{run.remark}}}"] * bool(run.remark)
                 lines += [rf"\par\hspace*{{1em}}\textbf{{{run.repeat}:}}"] * bool(run.rounds)
-                lines += [
-                    rf"\derived{'[2em]' * bool(run.rounds)}{{{' '.join(formulas.equation(each))}}}{{{about(each)}}}"
-                    for each in run.equations
-                ]
+                for each in run.equations:
+                    formula, indent = " ".join(formulas.equation(each)), "[2em]" * bool(run.rounds)
+                    line = rf"\derived{indent}{{{formula}}}{{{about(each)}}}"
+                    lines += textwrap.wrap(line, 120, break_long_words=False, break_on_hyphens=False)
     return "\n".join([*lines, r"\end{document}"]) + "\n"

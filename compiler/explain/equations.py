@@ -11,6 +11,7 @@ from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
 from backpass.compiler.ir.node import Node, topological, users_of
 
 MOST_TERMS = 22  # in one equation, counting each name, number and operation
+REPEATABLE = 3
 SECTIONS = ("forward", "backward", "update")
 #: What follows the name of a value that one part of an algorithm computes again.
 SUFFIXES = {"negative phase": "_model"}
@@ -66,7 +67,7 @@ class Equations:
         results: Mapping[Node, Name],
         sections: Mapping[Node, str] | None = None,
         slopes: Mapping[Node, Sequence[Node]] | None = None,
-        repeatable: int = 3,
+        repeatable: int = REPEATABLE,
     ) -> None:
         """A node is in the forward section unless given another. `slopes` has the values that each is the gradient by.
 
@@ -98,7 +99,7 @@ class Equations:
         return best
 
     def _named(self, nodes: list[Node], repeatable: int) -> set[Node]:
-        users, terms = users_of(nodes), dict[Node, int]()
+        users, terms, most = users_of(nodes), dict[Node, int](), max(MOST_TERMS, repeatable)
         named = {*self.results, *self.finals}
         named |= {node for loop in self.loops.loops.values() for node in loop.following.values() if node in loop.body}
 
@@ -107,10 +108,11 @@ class Equations:
 
         for node in nodes:
             for arg in sorted(node.args, key=terms.__getitem__, reverse=True):
-                if length(node) > MOST_TERMS and arg.args and node not in self.finals:
+                if length(node) > most and arg.args and node not in self.finals and node.op is not ew.identity:
                     named.add(arg)
             terms[node] = node.size if isinstance(node.op, Constant) else length(node)
-            if self._has_a_name(node) or terms[node] > (repeatable if len(users[node]) > 1 else MOST_TERMS):
+            is_repeated = len(users[node]) > 1 and (terms[node] > repeatable or bool(node.args) and node in self.slopes)
+            if self._has_a_name(node) or is_repeated or terms[node] > most:
                 named.add(node)
         return named | {value for gradient, value in self.slopes.items() if gradient in named}
 

@@ -3,6 +3,7 @@
 import os
 
 from backpass.compiler import pipeline
+from backpass.compiler.diagnostics import printable
 from backpass.compiler.explain.chapters import chapters
 from backpass.compiler.explain.documents import as_latex, as_text
 from backpass.compiler.pipeline import Request
@@ -16,8 +17,10 @@ def explain(request: Request, format: str = "text") -> str:
     if format not in FORMATS:
         raise Error(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     derived = pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request)))
-    if format == "html":
-        from backpass.compiler.explain.page import as_html
+    title = printable(os.path.basename(request.filename))
+    with pipeline.reporting_mistakes():
+        if format == "html":
+            from backpass.compiler.explain.page import as_html
 
-        return as_html(request, derived)
-    return (as_text if format == "text" else as_latex)(os.path.basename(request.filename), chapters(derived))
+            return as_html(title, request, derived)
+        return (as_text if format == "text" else as_latex)(title, chapters(derived))

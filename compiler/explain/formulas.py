@@ -18,6 +18,15 @@ from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
 from backpass.compiler.ir.tables import AliasTable
 
 
+def _is_identity(matrix: Constant) -> bool:
+    return np.array_equal(matrix.value, np.eye(len(matrix.value)))
+
+
+def _apart(term: Code, node: Node, kind: type[Op]) -> Code:
+    """`*` and `@` bind alike, but few readers know that: where they meet, one has brackets."""
+    return Code(f"({term})") if isinstance(node.op, kind) and term.binds == Binds.PRODUCT else term
+
+
 class Formulas:
     def __init__(self, names: Mapping[Node, Name], notation: Notation) -> None:
         self.names, self.write = names, notation
@@ -27,7 +36,11 @@ class Formulas:
         value, is_own = equation.value, equation.value is equation.target
         sign = "~" if is_own and isinstance(value.op, Drawn) else "="
         right = self._expanded(value) if is_own else self._term(value)
-        return self.write.name(self.names[equation.target]).text, self.write.symbol(sign), right.text
+        return (
+            self.write.name(self.names[equation.target]).text,
+            self.write.symbol(sign),
+            self.write.finished(right.text),
+        )
 
     def _term(self, node: Node) -> Code:
         return self.write.name(self.names[node]) if node in self.names else self._expanded(node)
@@ -43,12 +56,16 @@ class Formulas:
         return [self.write.keyword(word, self._literal(axes[0] if len(axes) == 1 else axes))]
 
     def _expanded(self, node: Node) -> Code:
+        if isinstance(node.op, Contract):
+            return self._product(node.op, node)
         write, args, shape = self.write, [self._term(arg) for arg in node.args], self._literal(node.shape)
         match node.op:
             case ew.Elementwise() as op:
                 return self._elementwise(op, node, args)
             case Constant() as op if node.size > 2 and np.array_equal(op.value, np.arange(node.size)):
                 return write.call("range", self._literal(node.size))
+            case Constant() as op if node.rank == 2 and node.shape[0] == node.shape[1] > 2 and _is_identity(op):
+                return write.call("identity", self._literal(node.shape[0]))
             case Constant() as op:
                 return self._literal(op.value.tolist())
             case Drawn(name):
@@ -59,8 +76,6 @@ class Formulas:
                 return write.call("batch_mean", *args)
             case AliasTable():
                 return write.call("alias_table", *args, self._literal(node.shape[1]))
-            case Contract() as op:
-                return self._product(op, node)
             case Reduce(how, axes):
                 return write.call(how, *args, *self._keyword("axis", axes, range(node.args[0].rank)))
             case Softmax(axes, log):
@@ -74,7 +89,7 @@ class Formulas:
             case mv.Transpose(order):
                 return write.call("transpose", *args, self._literal(order))
             case mv.Slice(axis, picked):
-                return write.index(*args, [*[write.slice()] * axis, self._slice(picked)])
+                return write.index(args[0], [*[write.slice()] * axis, self._slice(picked)])
             case mv.Spread(axis, picked):
                 bounds = (picked.start, picked.stop, picked.step)[: 2 + (picked.step != 1)]
                 places = write.call("range", *map(self._literal, bounds))
@@ -109,24 +124,20 @@ class Formulas:
             return self.write.infix(args[0], op.python, args[1])
         if not all(arg.shape for arg in node.args):
             return self.write.scaled(*args)
-        return self.write.infix(self._apart(node.args[0], Contract), "*", args[1])
-
-    def _apart(self, node: Node, kind: type[Op]) -> Code:
-        """`*` and `@` bind alike, but few readers know that: where they meet, one has brackets."""
-        term = self._term(node)
-        return Code(f"({term})") if isinstance(node.op, kind) and term.binds == Binds.PRODUCT else term
+        return self.write.infix(_apart(args[0], node.args[0], Contract), "*", args[1])
 
     def _product(self, op: Contract, node: Node) -> Code:
         """A backward pass has the matrix first, as textbooks do, and any other product the fewest transposes."""
-        write, args = self.write, [self._apart(arg, ew.Elementwise) for arg in node.args]
+        write, terms = self.write, [self._term(arg) for arg in node.args]
+        args = [_apart(term, arg, ew.Elementwise) for term, arg in zip(terms, node.args, strict=True)]
         if (op.left, op.right, op.result) == ("i", "i", ""):
             return write.product(self._row(node.args[0]) if write.has_columns else args[0], args[1])
+        if len(op.left) == len(op.right) == 1 and len(op.result) == 2:
+            return write.outer(*terms if op.result.startswith(op.left) else terms[::-1])
         matrix_first = write.has_columns or bool(node.origin and node.origin.section == "backward")
         forms: list[tuple[tuple[bool, int], Code]] = []
         for (a, left), (b, right) in permutations(zip(args, (op.left, op.right), strict=True)):
             summed = "".join(letter for letter in left if letter in right)
-            if len(left) == len(right) == 1 and left + right == op.result:
-                return write.outer(a, b)
             if len(summed) == 1 and (left + right).replace(summed, "") == op.result and max(len(left), len(right)) < 3:
                 turned = not left.endswith(summed), not right.startswith(summed)
                 a, b = (write.transposed(x) if turn else x for x, turn in zip((a, b), turned, strict=True))
@@ -135,8 +146,8 @@ class Formulas:
             return min(forms, key=lambda form: form[0])[1]
         if op.left == op.right and op.left.startswith(op.result) and op.left != op.result:
             axis = self._keyword("axis", range(len(op.result), len(op.left)), range(len(op.left)))
-            return write.call("sum", write.infix(args[0], "*", args[1]), *axis)
-        return write.call("einsum", write.string(f"{op.left},{op.right}->{op.result}"), *args)
+            return write.call("sum", write.infix(_apart(args[0], node.args[0], Contract), "*", terms[1]), *axis)
+        return write.call("einsum", write.string(f"{op.left},{op.right}->{op.result}"), *terms)
 
     def _row(self, vector: Node) -> Code:
         if vector.op == Contract("i", "ij", "j") and vector not in self.names:

@@ -1,6 +1,6 @@
 """Lays a chapter out as a picture: values run down the left half, and each one's gradient runs up beside it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from backpass.compiler.explain.chapters import Chapter
@@ -52,10 +52,17 @@ class Graph:
         forward = [box for box in self.boxes if box.kind == "forward"]
         for box in forward:
             box.row = 1 + max((read.row for read in box.reads), default=0)
-        for box in sorted(forward, key=lambda box: -box.row):
-            for read in box.reads:
-                if read.kind != "forward":
+        # What reads nothing stands just above its first reader, and a variable again above each later one.
+        placed: dict[Box, dict[int, Box]] = {}
+        for box in sorted(forward, key=lambda box: box.row):
+            for position, read in enumerate(box.reads):
+                if not read.reads and read not in placed:
                     read.row = box.row - 1
+                    placed[read] = {read.row: read}
+                elif read.kind == "variable":
+                    if box.row - 1 not in placed[read]:
+                        self.boxes.append(placed[read].setdefault(box.row - 1, replace(read, row=box.row - 1)))
+                    box.reads[position] = placed[read][box.row - 1]
         last = max((box.row for box in forward), default=0)
         for box in (box for box in self.boxes if box.kind == "backward"):
             value = by_name.get(Name(box.name.word)) if box.name.is_gradient else None
@@ -87,6 +94,9 @@ class Graph:
         if start.row == end.row:
             y = start.y - HEIGHT / 2
             return f"M{start.x} {y}C{start.x} {y - GAP} {end.x} {y - GAP} {end.x} {y}"
+        if end.row > start.row + 1 and end.kind == "forward":  # around the boxes between them
+            x0, x1, bow = start.x + start.width / 2, end.x + end.width / 2, min(4 * (end.row - start.row) - GAP, GAP)
+            return f"M{x0} {start.y}C{bow} {start.y + GAP} {bow} {end.y - 2 * GAP} {x1} {end.y - HEIGHT / 4}"
         way = 1 if end.row > start.row else -1
         y0, y1 = start.y + way * HEIGHT / 2, end.y - way * HEIGHT / 2
         x1 = end.x + max(-end.width / 3, min(end.width / 3, (start.x - end.x) / 5))

@@ -30,6 +30,9 @@ class Notation:
     def symbol(self, symbol: str) -> str:
         return self.symbols.get(symbol, symbol)
 
+    def finished(self, formula: str) -> str:
+        return formula
+
     def name(self, name: Name) -> Code:
         return Code(str(name))
 
@@ -100,6 +103,16 @@ class Typeset(Notation):
     def _mark(self, kind: str, *parts: object) -> str:
         return self.markup[kind].format(*parts)
 
+    def finished(self, formula: str) -> str:
+        """Brackets around a fraction are tall. LaTeX's own tall ones would keep a line from breaking."""
+        parts, opened = re.split(r"([()])", formula), []
+        for position, part in enumerate(parts):
+            if part == "(":
+                opened.append(position)
+            elif part == ")" and self.symbol("fraction") in "".join(parts[(start := opened.pop()) : position]):
+                parts[start], parts[position] = self.symbol("tall("), self.symbol("tall)")
+        return "".join(parts)
+
     def word(self, word: str) -> str:
         return self._mark("upright", self.text(word))
 
@@ -107,12 +120,14 @@ class Typeset(Notation):
         return Code(self._mark("code", self.text(text)))
 
     def name(self, name: Name) -> Code:
-        """W1, p_h and mu get subscripts and Greek letters. Longer names stay as they were written."""
-        parts = re.fullmatch(rf"({'|'.join(GREEK)}|[^\W\d_])(?:(\d+)|(\d*_\w+))?", name.word)
-        text = self._mark("italic", self.text(GREEK.get(parts[1], parts[1]) if parts else name.word))
+        """W1, p_h, h.W and mu get subscripts and Greek letters. Longer names stay as they were written."""
+        letter = rf"(?P<letter>{'|'.join(GREEK)}|[^\W\d_])"
+        parts = re.fullmatch(rf"{letter}(?P<below>\d*(?:_[^\W_]+)*)", name.word)
+        parts = parts or re.fullmatch(rf"(?P<below>.+)\.{letter}", name.word)
+        text = self._mark("italic", self.text(GREEK.get(parts["letter"], parts["letter"]) if parts else name.word))
         text = self._mark("prime", text) if name.is_new else text
-        if parts and (below := parts[2] or parts[3]):
-            text = self._mark("below", text, self.word(below.strip("_").replace("_", ",")))
+        if parts and parts["below"]:
+            text = self._mark("below", text, self.word(parts["below"].removeprefix("_")))
         if name.arguments:
             inside = (self.symbol(part) if isinstance(part, str) else self.name(part).text for part in name.arguments)
             text += f"({''.join(inside)})"
@@ -132,7 +147,8 @@ class Typeset(Notation):
             return Code(self._mark("fraction", left, right), Binds.POWER)
         if operator == "**":
             return Code(self._mark("above", self._base(left), right), Binds.POWER)
-        return super().infix(left, operator, right)
+        formula = super().infix(left, operator, right)
+        return Code(f"[{formula}]") if formula.binds == Binds.COMPARISON else formula
 
     def _base(self, x: Code) -> str:
         """What an exponent may follow. A gradient is a fraction."""
@@ -143,7 +159,7 @@ class Typeset(Notation):
         return self._joined(left, self.symbol("scaled"), right, Binds.PRODUCT)
 
     def outer(self, left: Code, right: Code) -> Code:
-        return self.product(left, self.transposed(right))
+        return self.product(Code(left.within(Binds.SIGN)), self.transposed(right))
 
     def transposed(self, x: Code) -> Code:
         return Code(self._mark("above", self._base(x), self.symbol("transposed")), Binds.POWER)
@@ -157,30 +173,19 @@ class Typeset(Notation):
 
 
 class Latex(Typeset):
-    symbols = {
-        "*": r"\odot",
-        "scaled": r" \cdot ",
-        " @ ": r"\,",
-        "transposed": r"\top",
-        "~": r"\sim",
-        " | ": r" \mid ",
-        "<=": r"\le",
-        ">=": r"\ge",
-        "==": "=",
-        "!=": r"\ne",
-        ":": "{:}",
-        ", ": ",\\allowbreak\n",
-        "sigmoid": r"\sigma",
-        "normal": r"\mathcal{N}",
-        "inf": r"\infty ",
-    }
+    symbols = (
+        {"*": r"\odot", "scaled": r" \cdot ", " @ ": r"\;", "transposed": r"\top", "~": r"\sim", " | ": r" \mid "}
+        | {"<=": r"\le", ">=": r"\ge", "==": "=", "!=": r"\ne", ":": "{:}", ", ": ",\\allowbreak "}
+        | {"sigmoid": r"\sigma", "normal": r"\mathcal{N}", "inf": r"\infty "}
+        | {"fraction": r"\frac", "tall(": r"\biggl(", "tall)": r"\biggr)"}
+    )
     markup = {
         "upright": r"\textrm{{{}}}",
         "italic": r"\textit{{{}}}",
         "code": r"\texttt{{{}}}",
-        "prime": "{}'",
+        "prime": "{{{}'}}",
         "below": "{}_{{{}}}",
-        "above": "{{{}}}^{{{}}}",
+        "above": "{}^{{{}}}",
         "fraction": r"\frac{{{}}}{{{}}}",
         "gradient": r"\frac{{\partial \textit{{loss}}}}{{\partial {}}}",
         "sqrt": r"\sqrt{{{}}}",
@@ -193,7 +198,7 @@ class Latex(Typeset):
 
     def _character(self, character: str) -> str:
         """pdflatex's own fonts have Latin and Greek. Any other character is written as its number."""
-        letter, *marks = unicodedata.normalize("NFD", character)
+        letter, *marks = list(unicodedata.normalize("NFD", character))
         if character in GREEK_WORDS:
             return rf"\ensuremath{{\{GREEK_WORDS[character]}}}"
         if character.isascii() and character.isprintable():
@@ -207,23 +212,12 @@ class Latex(Typeset):
 
 
 class Html(Typeset):
-    symbols = {
-        "*": "⊙",
-        "scaled": " · ",
-        " @ ": "\u2009",
-        "transposed": "⊤",
-        "~": "∼",
-        "-": "−",
-        "<": "&lt;",
-        ">": "&gt;",
-        "<=": "≤",
-        ">=": "≥",
-        "==": "=",
-        "!=": "≠",
-        "sigmoid": "σ",
-        "normal": "<i>N</i>",
-        "inf": "∞",
-    }
+    symbols = (
+        {"*": "⊙", "scaled": " · ", " @ ": "\u2004", "transposed": "⊤", "~": "∼", "-": "−"}
+        | {"<": "&lt;", ">": "&gt;", "<=": "≤", ">=": "≥", "==": "=", "!=": "≠"}
+        | {"sigmoid": "σ", "normal": "<i>N</i>", "inf": "∞"}
+        | {"fraction": '"fraction', "tall(": '<span class="tall">(</span>', "tall)": '<span class="tall">)</span>'}
+    )
     markup = {
         "upright": "{}",
         "italic": "<i>{}</i>",

@@ -1,7 +1,6 @@
 """One HTML page that needs nothing else. Each part of it lists the lines of the source that it comes from."""
 
 import html
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,10 +8,10 @@ from dataclasses import dataclass
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
-from backpass.compiler import pipeline
 from backpass.compiler.explain.chapters import chapters
 from backpass.compiler.explain.documents import about, runs
 from backpass.compiler.explain.equations import Name
+from backpass.compiler.explain.formats import explain
 from backpass.compiler.explain.formulas import Formulas
 from backpass.compiler.explain.graph import HEIGHT, Graph
 from backpass.compiler.explain.notations import Html
@@ -53,11 +52,11 @@ def _kernels(routine: Routine, machine: Machine) -> Kernels:
     return Kernels(routine.name, waves, list(zip(paragraphs, quoted, strict=True)))
 
 
-def _highlighted(source: str, **options: bool) -> str:
-    return highlight(source, BackpassLexer(stripnl=False), HtmlFormatter(**options))
+def _highlighted(source: str, formatter: "HtmlFormatter[str]") -> str:
+    return highlight(source, BackpassLexer(stripnl=False), formatter)
 
 
-def as_html(request: Request, derived: Derived) -> str:
+def as_html(heading: str, request: Request, derived: Derived) -> str:
     """A model that runs on NumPy is shown with the kernels that a common CPU would get."""
     program, machine = derived.program, Machine(request.profile or Profile(), request.dtype)
     routines = [*(stage.step for stage in derived.stages), derived.predict]
@@ -72,8 +71,8 @@ def as_html(request: Request, derived: Derived) -> str:
 
     return render(
         "explain.html.j2",
-        title=os.path.basename(request.filename),
-        source=_highlighted(request.source, nowrap=True).removesuffix("\n").split("\n"),
+        title=heading,
+        source=_highlighted(request.source, HtmlFormatter(nowrap=True)).removesuffix("\n").split("\n"),
         parameters=program.parameters,
         chapters=[(chapter, Formulas(chapter.names, Html())) for chapter in found],
         graphs=[(chapter, Graph(chapter)) for chapter in [c for c in found if c.is_stage] or found[-1:]],
@@ -89,10 +88,10 @@ def as_html(request: Request, derived: Derived) -> str:
 def notebook_view(request: Request) -> str:
     """The page in a frame, which keeps its styles and the notebook's apart."""
     try:
-        page = as_html(request, pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request))))
+        page = explain(request, "html")
     except SizesNeeded:
         note = "<p>This model takes sizes from its training data. Once it is fitted, it shows its derivation here.</p>"
-        return _highlighted(request.source, noclasses=True) + note
+        return _highlighted(request.source, HtmlFormatter(noclasses=True)) + note
     style = "width: 100%; height: 720px; border: 1px solid #8884"
     return (
         f'<iframe title="Backpass model" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'

@@ -1,16 +1,17 @@
 """From the graph that runs to the one that is printed. This changes how a value reads, and not the value."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import reduce as fold
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.leaves import Counter, Uniform, Variable, counter, scalar_of
-from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Spread, Take, Transpose
+from backpass.compiler.ir.leaves import Counter, Uniform, Variable, constant, counter, scalar_of
+from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Slice, Spread, Take, Transpose
 from backpass.compiler.ir.node import BINARY, Node, Op, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, batch_mean
 from backpass.compiler.passes.rewrite import Rewriter
-from backpass.compiler.passes.simplify import simplifier
+from backpass.compiler.passes.simplify import neutral_elements, signs, simplifier
 
 FIELD = "_field"
 
@@ -50,9 +51,15 @@ def _draws(node: Node) -> Node | None:
             return drawn("bernoulli", sources, p)
         case Node(ew.mul, [Node(ew.sqrt, [Node(ew.mul, [minus_two, Node(ew.log, [rest])])]), Node(ew.cos, [angle])]):
             match rest, angle:
-                case Node(ew.sub, [one, Node(Drawn("uniform", u))]), Node(ew.mul, [turn, Node(Drawn("uniform", v))]):
-                    if [scalar_of(number) for number in (minus_two, one, turn)] == [-2, 1, 2 * math.pi] and u != v:
-                        return drawn("normal", u + v, hint="noise")
+                case Node(ew.sub, [one, Node(Drawn("uniform", first))]), Node(
+                    ew.mul, [turn, Node(Drawn("uniform", second))]
+                ):
+                    if [scalar_of(number) for number in (minus_two, one, turn)] == [
+                        -2,
+                        1,
+                        2 * math.pi,
+                    ] and first != second:
+                        return drawn("normal", first + second, hint="noise")
         case Node(Reduce("argmax", [axis]), [Node(ew.neg, [Node(ew.div, [p, Node(ew.log, [u])])])]):
             if isinstance(u.op, Drawn) and u.op.name == "uniform" and axis == node.rank == u.rank - 1:
                 return drawn("categorical", u.op.sources, p)
@@ -116,23 +123,64 @@ def _fields(node: Node) -> Node | None:
     return None
 
 
+def _number_and_rest(node: Node) -> tuple[float, list[Node]]:
+    if (number := scalar_of(node)) is not None:
+        return number, []
+    if node.op is ew.mul and not node.name:
+        for factor, rest in (node.args, node.args[::-1]):
+            if (number := scalar_of(factor)) is not None:
+                return number, [rest]
+    return 1, [node]
+
+
+def _gathered_numbers(node: Node) -> Node | None:
+    """Makes 0.5 * x * (2 * y) into x * y, and -2 * x into -(2 * x). Kernels keep the order, for its rounding."""
+    if node.op is not ew.mul:
+        return None
+    (a, left), (b, right) = map(_number_and_rest, node.args)
+    if (a != 1 and b != 1 or a * b < 0 and not node.name) and 0 < abs(a * b) < math.inf:
+        product = fold(ew.mul, [*left, *right], constant(abs(a * b)))
+        return ew.neg(product) if a * b < 0 else product
+    return None
+
+
+def _as_written(node: Node) -> Node | None:
+    match node:
+        case Node(Broadcast(), [Node(Reshape(), [x])]) if x.shape == node.shape:
+            return x
+        case Node(ew.where, [Node(ew.gt, above), high, Node(ew.where, [Node(ew.lt, below), low, x]) as raised]):
+            if above == (raised, high) and below == (x, low):
+                return Node(Called("clip"), (x, low, high), node.shape)
+    return None
+
+
+def _signs_of_unnamed(node: Node) -> Node | None:
+    return None if any(arg.op is ew.neg and arg.name for arg in node.args) else signs(node)
+
+
 def reader() -> Callable[[Node], Node]:
     """Simplifies as the compiler does, and then for a reader."""
-    simplify = simplifier()
-    rewrite = Rewriter(_draws, _without_safeguards, _masks_as_factors, _means_outside, _fields)
-    return lambda node: rewrite(simplify(node))
+    passes: list[Callable[[Node], Node]] = [
+        simplifier(),
+        Rewriter(_draws, _without_safeguards, _masks_as_factors, _means_outside, _fields, _as_written),
+        Rewriter(neutral_elements, _gathered_numbers, _signs_of_unnamed),
+    ]
+    return lambda node: fold(lambda done, rewrite: rewrite(done), passes, node)
 
 
-def for_one_example(gradient: Node) -> Node:
-    """A value whose mean over the batch is `gradient`."""
+def for_one_example(gradients: Iterable[Node]) -> dict[Node, Node]:
+    """For the gradients and their parts that are linear in means over the batch, the value that each is the mean of."""
 
-    def is_linear(node: Node) -> bool:
-        return node.op in (ew.add, ew.sub, ew.neg) or isinstance(node.op, Broadcast | Reshape | Transpose | Spread)
+    def is_additive(node: Node) -> bool:
+        is_sum = node.op in (ew.add, ew.sub, ew.neg) or isinstance(node.op, Reduce) and node.op.how == "sum"
+        return is_sum or isinstance(node.op, Broadcast | Reshape | Transpose | Slice | Spread)
 
     each: dict[Node, Node] = {}
-    for node in topological([gradient], operands=lambda node: node.args if is_linear(node) else ()):
-        if isinstance(node.op, BatchMean):
+    for node in topological(gradients):
+        means = [arg in each for arg in node.args]
+        is_scaled = (node.op is ew.mul or isinstance(node.op, Contract)) and sum(means) == 1
+        if isinstance(node.op, BatchMean) and node.origin and node.origin.section == "backward":
             each[node] = node.args[0]
-        elif is_linear(node) and any(arg in each for arg in node.args):
+        elif not node.batched and (is_additive(node) and any(means) or is_scaled):
             each[node] = node.with_args(each.get(arg, arg) for arg in node.args)
-    return each.get(gradient, gradient)
+    return each

@@ -1,0 +1,51 @@
+"""The examples, and models that have what they lack."""
+
+import pytest
+from example_cases import EXAMPLES, small_consts
+
+TRAIN = "\ntrain {{\n minimize {}\n optimizer = momentum(lr = 0.01)\n {}\n}}\n"
+OTHERS = {
+    "slices": """input x: real[6]
+input y: class(3)[2]
+param W: real[3, 4, 6] ~ normal(0, 1)
+param V: real[2, 3] ~ normal(0, 1)
+a = transpose(W @ (x / 255), [1, 0])
+b = concat(a[::-2, 1:], V[:, 0:2], axis = 0)
+output p = softmax(transpose(W, [2, 0, 1])[:2] @ b[:, 0] + V, axis = 1)"""
+    + TRAIN.format(
+        "cross_entropy(p, y) + logsumexp(b) + sum(max(a, axis = 0)) + sum(abs(V))", "clip = 0.1\n l2 = 0.01"
+    ),
+    "batch_norm": """input x: real[5]
+input y: class(3)
+h = dropout(gelu(batch_norm(dense(x / 255, 4))), 0.25)
+output p = softmax(dense(layer_norm(h), 3))"""
+    + TRAIN.format("-log(p[y])", ""),
+    "draws": """input x: real[3]
+param w: real[3] ~ normal(0, 1)
+u: real[3] ~ uniform(0, 1)
+c ~ categorical(softmax(w * x / 255))
+output z = w[c] + sum((u < 0.5) * u * w)"""
+    + TRAIN.format("z^2", "w := clip(w, -1, 1)"),
+    "clashing_names": """input t1: real[2]
+input é: real
+param d_θ: real[2] ~ normal(0, 1)
+param θ: real[2] ~ normal(0, 1)
+param 重み: real = 1
+loss = tanh(θ * t1 / 255)
+d_loss = loss * d_θ
+output inf = sum(d_loss * loss) * 重み"""
+    + TRAIN.format("(inf - é)^2", ""),
+}
+
+
+def source_of(name):
+    source = OTHERS.get(name) or (EXAMPLES / f"{name}.nn").read_text(encoding="utf-8")
+    return source, small_consts(source)
+
+
+# Between them they have loops, stages, grad, embeddings and every kind of draw.
+QUICK = {"mlp", "rbm", "dbm", "word2vec", "oscillator", "vae", "naive_bayes", "xor", *OTHERS}
+NAMES = [*(path.stem for path in sorted(EXAMPLES.glob("*.nn"))), *OTHERS]
+each_model = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in NAMES]
+)
