@@ -12,7 +12,7 @@ from backpass.compiler.opencl_target.profile import Machine, Profile
 from backpass.runtime.core.errors import CompileError
 
 if TYPE_CHECKING:
-    from backpass.compiler.ir.program import Program
+    from backpass.compiler.ir.program import Program, Routine
     from backpass.compiler.passes.assemble import Derived
     from backpass.compiler.syntax import tree
 
@@ -67,13 +67,11 @@ def compile_source(request: Request, until: str = "module") -> Compiled:
 def generate(request: Request, derived: Derived, until: str = "module") -> Compiled:
     from backpass.compiler.ir.printer import routines_text
     from backpass.compiler.module import numpy_code, write_module
-    from backpass.compiler.passes.simplify import simplifier
     from backpass.compiler.passes.split_batch import pack_exchanges, split_batch
-    from backpass.compiler.passes.touched_rows import update_touched_rows
 
     split = [stage.step.name for stage in derived.stages if request.ranks > 1]
     derived = derived.mapped(lambda routine: split_batch(routine, request.ranks) if routine.name in split else routine)
-    derived = derived.mapped(lambda routine: update_touched_rows(routine.rewritten(simplifier())))
+    derived = derived.mapped(simplified)
     if until == "simplify":
         return Compiled(routines_text(derived.batch_routines))
     if request.profile is None:
@@ -89,6 +87,13 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
         code = opencl_code(plans, machine)
     standalone = request.standalone and request.profile is None
     return Compiled(write_module(derived, code, request.filename, request.dtype, standalone), derived.warnings)
+
+
+def simplified(routine: Routine) -> Routine:
+    from backpass.compiler.passes.simplify import simplifier
+    from backpass.compiler.passes.touched_rows import update_touched_rows
+
+    return update_touched_rows(routine.rewritten(simplifier()))
 
 
 def parse(request: Request) -> list[tree.Statement]:

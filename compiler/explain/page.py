@@ -22,8 +22,6 @@ from backpass.compiler.opencl_target.emit import opencl_code
 from backpass.compiler.opencl_target.profile import Machine, Profile
 from backpass.compiler.opencl_target.schedule import schedule, summary, title
 from backpass.compiler.passes.assemble import Derived
-from backpass.compiler.passes.simplify import simplifier
-from backpass.compiler.passes.touched_rows import update_touched_rows
 from backpass.compiler.pipeline import Request
 from backpass.compiler.templating import render
 from backpass.grammar.lexer import BackpassLexer
@@ -43,7 +41,7 @@ def _lines_of(nodes: Iterable[Node]) -> list[int]:
 
 
 def _kernels(routine: Routine, machine: Machine) -> Kernels:
-    plan = schedule(update_touched_rows(routine.rewritten(simplifier())), machine)
+    plan = schedule(pipeline.simplified(routine), machine)
     waves = [
         [(title(each), summary(each, machine), _lines_of(each.nodes)) for each in wave] for wave in plan.waves.waves
     ]

@@ -1,10 +1,6 @@
 """Kernels for GPUs that are not at hand, and the programs that check them."""
 
-import os
-import shutil
 from dataclasses import replace
-
-import pytest
 
 from backpass import build
 from backpass.compiler.opencl_target.profile import Profile
@@ -12,13 +8,6 @@ from backpass.compiler.pipeline import Request, compile_source
 
 LARGE_GPU = Profile(workers=132, style="gpu", local_bytes=49152)  # as an H100
 SMALL_GPU = Profile(workers=8, style="gpu")
-
-
-def program_path(name):
-    path = shutil.which(name)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name} (Debian's package {name})")
-    return path
 
 
 def request_for(check, profile):

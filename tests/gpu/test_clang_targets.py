@@ -4,7 +4,8 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from gpu_kernels import LARGE_GPU, mlp_source, program_path, request_for, spec_for
+from gpu_kernels import LARGE_GPU, mlp_source, request_for, spec_for
+from outside_programs import program_path
 
 from backpass.selftest_models import CHECKS, Check
 

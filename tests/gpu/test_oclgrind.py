@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from example_cases import each_example, random_data, small_consts
-from gpu_kernels import SMALL_GPU, program_path, request_for
+from gpu_kernels import SMALL_GPU, request_for
+from outside_programs import program_path
 
 from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import compile_source
