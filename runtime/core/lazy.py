@@ -19,7 +19,7 @@ class LazyArray:
     def __init__(self, source: Any, convert: Callable[[Array], Array] = np.asarray) -> None:
         self.source, self.convert = source, convert
         self.shape: tuple[int, ...] = source.shape
-        self.dtype = convert(source[:0]).dtype
+        self.dtype: np.dtype[Any] = convert(source[:0]).dtype
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -46,7 +46,7 @@ def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
 
 
 def row_bytes(array: Rows) -> int:
-    return math.prod(array.shape[1:]) * array.dtype.itemsize
+    return int(math.prod(array.shape[1:]) * array.dtype.itemsize)
 
 
 def small_slices(rows: int, row_elements: int) -> Iterator[slice]:

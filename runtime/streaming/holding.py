@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.lazy import LazyArray, Rows
 from backpass.runtime.streaming import memory
-from backpass.runtime.streaming.file_array import FileArray
+from backpass.runtime.streaming.file_array import FileArray, OpenFile
 
+ROWS_COMPARED = 16
 ORDER_BYTES = 16  # for each row, while a whole epoch's order is made
 
 
@@ -28,7 +31,23 @@ def lazy_if_large(arrays: Mapping[str, Any], real: Any) -> Mapping[str, Any]:
     plain = {name: array for name, array in arrays.items() if type(array) in (np.ndarray, np.memmap) and array.ndim}
     if memory.fits(_bytes_to_hold(plain.values(), np.dtype(real))):
         return arrays
-    return arrays | {name: LazyArray(array) for name, array in plain.items()}
+    return arrays | {name: _in_its_file(array) or LazyArray(array) for name, array in plain.items()}
+
+
+def _in_its_file(array: Any) -> FileArray | None:
+    """The file behind a mapping. A page fault reads far more than a run of rows, and only one request at a time."""
+    if not (getattr(array, "filename", None) and array.mode != "c" and array.flags.c_contiguous and array.size):
+        return None
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    with suppress(OSError, DataError), open(array.filename, "rb") as file:
+        found = FileArray(OpenFile(file, file.name), offset, array.shape, array.dtype)
+        some = np.linspace(0, len(array) - 1, ROWS_COMPARED).astype(int)
+        if found[some].tobytes() == array[some].tobytes():  # else another file has taken its name
+            return found
+    return None
 
 
 def _bytes_to_hold(arrays: Collection[Any], real: np.dtype[Any]) -> int:

@@ -16,6 +16,7 @@ from backpass.runtime.core.lazy import LazyArray
 from backpass.runtime.files import DataSource, read_data
 from backpass.runtime.streaming import memory
 from backpass.runtime.streaming.file_array import FileArray, OpenFile
+from backpass.runtime.streaming.holding import lazy_if_large
 from backpass.runtime.streaming.scratch import ScratchFile
 
 SOURCE = """
@@ -90,6 +91,20 @@ def test_a_mapping_is_converted_in_pieces_and_a_run_resumes_within_one(build_ref
             model.fit(data, epochs=2, progress=interrupt)
         model.fit(data, epochs=2, resume=True)
     np.testing.assert_equal(model.params, expected.params)
+
+
+def test_a_mapping_is_read_from_its_file_only_while_that_holds_the_same_rows(tmp_path):
+    np.save(tmp_path / "x.npy", VALUES)
+    np.save(tmp_path / "other.npy", -VALUES)
+    mapping, changed = (np.load(tmp_path / "x.npy", mmap_mode=mode) for mode in "rc")
+    changed[1] = 0
+    views = {"slice": mapping[100:][7:4000], "strided": mapping[::2], "changed": changed}
+    with little_memory(1000):
+        lazy = lazy_if_large(views, "float32")
+        os.replace(tmp_path / "other.npy", tmp_path / "x.npy")
+        lazy["replaced"], views["replaced"] = lazy_if_large({"x": mapping}, "float32")["x"], VALUES
+    assert [name for name, array in lazy.items() if isinstance(array, FileArray)] == ["slice"]
+    np.testing.assert_equal({name: array[:] for name, array in lazy.items()}, views)
 
 
 def test_bad_values_and_divergence_are_found_in_a_stream(build_reference, tmp_path):
