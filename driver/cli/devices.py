@@ -6,6 +6,7 @@ from backpass import selftest
 from backpass.cli.printing import print_table, tell
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.devices import INSTALL_ADVICE, NUMPY, Device, find_device, gpu_advice, opencl_devices
+from backpass.runtime.disk_cache import forget
 from backpass.runtime.opencl import install
 
 
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    forget("trials")  # this command is how a user asks whether a driver still works
     if args.install and install.is_installed():
         tell(f"PoCL is already in {install.driver_folder()}; delete that folder to remove it or to install afresh")
     elif args.install:
