@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
+from backpass.compiler import pipeline
 from backpass.compiler.explain.chapters import chapters
 from backpass.compiler.explain.documents import about, runs
 from backpass.compiler.explain.equations import Name
