@@ -31,9 +31,13 @@ ONE_NAME_ABOVE_NUMBERS = re.compile(r"[^\W\d][^,;\t|\n]*(?:\n+-?\d+(?:,\d+)?)+\n
 
 def as_utf8(name: str, raw: bytes) -> bytes:
     text = UnicodeDammit(raw, user_encodings=ENCODINGS).unicode_markup
-    if text is None or text.count("\0", 0, 100) > 25:
-        raise DataError(f"{name} is neither an array nor a table in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    if text is None:
+        raise _no_text(name)
     return text.replace("\r\n", "\n").replace("\r", "\n").encode()
+
+
+def _no_text(name: str) -> DataError:
+    return DataError(f"{name} is neither an array nor a table in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
 
 
 def read_delimited(name: str, text: bytes) -> Table:
@@ -43,7 +47,7 @@ def read_delimited(name: str, text: bytes) -> Table:
 def read_long_delimited(name: str, stream: IO[bytes]) -> Table:
     """Like `as_utf8` and `read_delimited`, with no more than a piece of the text in memory."""
     stream.seek(0)
-    as_utf8(name, head := stream.read(SNIFFED_BYTES))  # refuses what is no text
+    head = stream.read(SNIFFED_BYTES)
     unmarked, marked_as = EncodingDetector.strip_byte_order_mark(head)
     start = len(head) - len(unmarked)
     with suppress(UnicodeDecodeError):
@@ -73,6 +77,8 @@ def _read_pieces(name: str, texts: Callable[[], Iterator[bytes]], keep: Keep) ->
     for text in texts():
         if (head := head + text).find(b"\n", SNIFFED_BYTES) >= 0:
             break
+    if head.count(b"\0", 0, 100) > 25:
+        raise _no_text(name)
     separator = _separator(head[: head.find(b"\n", SNIFFED_BYTES) + 1 or len(head)].decode().replace("\0", ""))
     width = max(map(len, itertools.islice(_records(texts(), separator), SAMPLE_ROWS)), default=0)
     # A header of our own makes every row data, and its spare column catches a row that is too long.

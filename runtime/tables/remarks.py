@@ -25,7 +25,7 @@ class Remarks:
     def __init__(self, table: Table, tell: Tell) -> None:
         self.table, self.tell, self.left_out = table, tell, 0
         self.lacking: dict[str, bool] = defaultdict(bool)
-        self.filled: dict[str, Counter[str]] = defaultdict(Counter)  # cells, by remedy and column
+        self.filled: Counter[tuple[str, str]] = Counter()  # cells, by remedy and column
         self.filled_in_piece: dict[tuple[str, str], int] = {}  # where a column that two inputs take counts once
         self.unseen: dict[tuple[str, str], Unseen] = {}
 
@@ -43,15 +43,16 @@ class Remarks:
             unseen.values |= dict.fromkeys(part.cells.filter(rows).unique(maintain_order=True).to_list())
 
     def end_piece(self, left_out: int) -> None:
-        for (remedy, name), count in self.filled_in_piece.items():
-            self.filled[remedy][name] += count
+        self.filled.update(self.filled_in_piece)
         self.filled_in_piece, self.left_out = {}, self.left_out + left_out
 
     def tell_all(self, keeps_rows: bool) -> None:
         for (_, meaning), unseen in self.unseen.items():
             values, rows = quoted(list(unseen.values)), counted(unseen.rows, "row")
             self.tell(f"warning: {unseen.place}: {values} not seen in training, and read as {meaning} ({rows})")
-        filled = {remedy: +cells for remedy, cells in self.filled.items() if cells.total()}
+        filled: dict[str, Counter[str]] = defaultdict(Counter)
+        for (remedy, name), count in (+self.filled).items():
+            filled[remedy][name] = count
         parts = [f"{counted(cells.total(), 'cell')} {remedy} ({listed(cells)})" for remedy, cells in filled.items()]
         if self.left_out:
             parts.append(f"{counted(self.left_out, 'row')} left out for lack of {self.what_lacks}")

@@ -38,6 +38,7 @@ TEXTS |= {
     "long gzip": gzip.compress(f"y,u,v\n{FILLER}".encode(), mtime=0),
     "row counter": "y,id\n" + "".join(f"a,{row}\n" for row in range(300)),
     "late column": "y,u,v\n" + "a,1,\n" * 300 + "b,2,0.3\n",
+    "no text": f"y,u,v\n{FILLER}".encode("utf-16-le"),
     "header alone": "y,u,v\n",
 }
 
