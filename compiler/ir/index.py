@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -64,13 +65,16 @@ class Index:
         whole, rest = whole + carried, rest + -carried * divisor
         if rest.high < divisor:
             return whole, rest
+        # An offset below the terms' common step never carries, so neighbouring indices share their quotient.
+        step = math.gcd(divisor, *(scale for _, scale in rest.terms))
+        rest, small = rest + -(rest.offset % step), rest.offset % step
         text = str(rest) if str(rest).isidentifier() else f"({rest})"
         if divisor & (divisor - 1):
             quotient, remainder = f"({text} / {divisor})", f"({text} % {divisor})"
         else:
             quotient, remainder = f"({text} >> {divisor.bit_length() - 1})", f"({text} & {divisor - 1})"
         whole += Index.of(quotient, 0, rest.high // divisor, rest.variables)
-        return whole, Index.of(remainder, 0, divisor - 1, rest.variables)
+        return whole, Index.of(remainder, 0, divisor - step, rest.variables) + small
 
     def clamped(self, extent: int) -> Index:
         if self.low >= 0 and self.high < extent:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import count, groupby
+from typing import get_args
 
 from backpass.compiler.ir.leaves import Constant, Uniform, Variable
 from backpass.compiler.ir.node import Node
@@ -12,7 +13,7 @@ from backpass.compiler.opencl_target.cpu import code as cpu
 from backpass.compiler.opencl_target.gpu import code as gpu
 from backpass.compiler.opencl_target.lower import ERROR, SUM
 from backpass.compiler.opencl_target.memory import Home
-from backpass.compiler.opencl_target.phase import Phase
+from backpass.compiler.opencl_target.phase import Phase, Split
 from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.schedule import Plan, summary, title
 from backpass.compiler.templating import render
@@ -20,6 +21,7 @@ from backpass.compiler.templating import render
 
 @dataclass
 class Function:
+    number: int
     name: str
     comments: list[str]
     buffers: list[str]
@@ -32,6 +34,8 @@ class Wave:
     functions: list[Function]
     by_blocks: list[tuple[int | None, list[Function]]]  # runs of functions, with their rounds if they are a loop
     by_tiles: list[Function]
+    by_ranges: list[Function]
+    copies: list[Function]
     alone: list[Function]
     block_groups: int
     local_elements: int
@@ -48,22 +52,23 @@ def _comment(text: str) -> str:
 
 
 def _function(phase: Phase, number: int, plan: Plan) -> Function:
-    spans = sorted((node.origin.span for node in phase.nodes if node.origin), key=lambda span: span.line)
-    comments = [*dict.fromkeys(_comment(quotation(span)) for span in spans), summary(phase, plan.machine)]
+    comments = [*dict.fromkeys(_comment(quotation(span)) for span in phase.spans), summary(phase, plan.machine)]
     body = (gpu.phase_lines if plan.machine.is_gpu else cpu.phase_lines)(phase, plan.memory, plan.machine)
     buffers = sorted(set(re.findall(r"\b(state|sums|shared|input\d+|output\d+)\b", "\n".join(body))))
-    return Function(f"{title(phase)}_phase{number}", comments, buffers, body, phase)
+    return Function(number, f"{title(phase)}_phase{number}", comments, buffers, body, phase)
 
 
 def _wave(functions: list[Function], plan: Plan) -> Wave:
-    blocks, tiles, alone = (
-        [each for each in functions if each.phase.split == how] for how in ("blocks", "tiles", "alone")
+    copies, blocks, ranges, tiles, alone = (
+        [each for each in functions if each.phase.split == how] for how in get_args(Split)
     )
     runs = groupby(blocks, lambda each: each.phase.loop if each.phase.loop in plan.waves.within_a_wave else None)
     return Wave(
         functions,
         [(loop and loop.rounds or None, list(run)) for loop, run in runs],
         tiles,
+        ranges,
+        copies,
         alone,
         ceil_div(plan.rows, plan.team.block_rows) if blocks else 0,
         max([4, *(gpu.local_elements(each.phase, plan.machine) for each in functions)]),

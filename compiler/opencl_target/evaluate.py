@@ -33,12 +33,15 @@ class Evaluator(ABC):
     @abstractmethod
     def apply(self, node: Node, operands: list[str]) -> str: ...
 
+    def at(self, operand: Operand, point: Point) -> At:
+        return operand.at(point)
+
     def operand(self, operand: Operand, point: Point) -> str:
-        return self.value(operand.node, point.get(ROWS, Index()), operand.at(point))
+        return self.value(operand.node, point.get(ROWS, Index()), self.at(operand, point))
 
     def assume(self, operand: Operand, point: Point, text: str) -> None:
         """Takes this as the operand's value at a point, in place of working it out."""
-        self.known[operand.node, operand.at(point), point[ROWS] if operand.node.batched else Index()] = text
+        self.known[operand.node, self.at(operand, point), point[ROWS] if operand.node.batched else Index()] = text
 
     def value(self, node: Node, row: Index, at: At) -> str:
         key = (node, at, row if node.batched else Index())

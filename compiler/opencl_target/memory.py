@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backpass.compiler.ir.index import UNBOUNDED, Index, flat_index
 from backpass.compiler.ir.leaves import Constant, Input, Uniform, Variable
@@ -10,7 +10,7 @@ from backpass.compiler.ir.node import Node, Shape
 from backpass.compiler.opencl_target.lower import ERROR, SUM
 from backpass.compiler.opencl_target.phase import ROWS, Phase
 from backpass.compiler.opencl_target.primitives import Copy, is_exchanged, squeezed
-from backpass.compiler.opencl_target.profile import Machine, ceil_div
+from backpass.compiler.opencl_target.profile import Machine, Team, ceil_div
 from backpass.compiler.opencl_target.vectorise import Place, VectorAxes, last_axis, place_of
 
 
@@ -28,6 +28,7 @@ class Home:
     vector_axis: int | None
     panel: int
     lanes: int
+    is_private: bool = False  # each part of a step has a copy, and they lie one after another
 
     @property
     def other_sizes(self) -> list[int]:
@@ -36,7 +37,7 @@ class Home:
     @property
     def size(self) -> int:
         if self.vector_axis is None or self.vector_axis == ROWS:
-            return ceil_div(max(self.rows, 1), self.lanes) * self.lanes
+            return ceil_div(max(self.rows, 1), self.lanes) * self.lanes if self.rows or self.is_private else 1
         return ceil_div(self.shape[self.vector_axis], self.panel) * self.panel * math.prod(self.other_sizes)
 
     def address(self, row: Index, at: list[Index]) -> Index:
@@ -58,10 +59,10 @@ class Home:
 
 
 class Memory:
-    def __init__(self, phases: list[Phase], layouts: VectorAxes, machine: Machine, block_rows: int) -> None:
-        self.block_rows = block_rows
+    def __init__(self, phases: list[Phase], layouts: VectorAxes, machine: Machine, team: Team) -> None:
+        self.block_rows, self.parts = team.block_rows, team.workers
         # A GPU's tiles span many blocks, so there each row's values lie together.
-        self.stored_rows = 1 if machine.is_gpu else block_rows
+        self.stored_rows = 1 if machine.is_gpu else team.block_rows
         self.by_rows = machine.is_gpu
         self.homes: dict[Place, Home] = {}
         self.nodes: dict[Place, Node] = {}
@@ -70,6 +71,13 @@ class Memory:
         self.outputs: dict[str, Node] = {}
         # A row that is looked up at random should be one piece of memory.
         tables = {place_of(phase.stores[0]) for phase in phases if phase.reduction and phase.reduction.is_scatter}
+        private: VectorAxes = {
+            node: phase.vector_axis
+            for phase in phases
+            if phase.split == "copies" or phase.is_first_half
+            for node in phase.stores
+        }
+        layouts = {**private, **layouts}
         # Values that the ranks add up lie side by side, so that each exchange is of one piece of memory.
         exchanged = [node for phase in phases for node in phase.stores if is_exchanged(node)]
         for node in (*exchanged, *(node for phase in phases for node in (*phase.reads, *phase.stores))):
@@ -83,17 +91,22 @@ class Memory:
                 length = 1 if axis is None or axis == ROWS else shape[axis]
                 panel = machine.vectors(length) * machine.lanes if place in tables else machine.panel(length)
                 home = Home(
-                    arena, self.sizes[arena], shape, self.stored_rows * node.batched, axis, panel, machine.lanes
+                    arena, 0, shape, self.stored_rows * node.batched, axis, panel, machine.lanes, node in private
                 )
-                self.homes[place], self.nodes[place] = home, node
-                self.sizes[arena] += home.size
+                # Scalars share cache lines, so that a core fetches many at once.
+                offset = (
+                    ceil_div(self.sizes[arena], machine.lanes) * machine.lanes if home.size > 1 else self.sizes[arena]
+                )
+                self.homes[place], self.nodes[place] = replace(home, offset=offset), node
+                self.sizes[arena] = offset + home.size * (team.workers if home.is_private else 1)
+        self.sizes = {arena: ceil_div(size, machine.lanes) * machine.lanes for arena, size in self.sizes.items()}
 
     def address(self, node: Node, row: Index, at: Sequence[Index]) -> tuple[str, Index]:
         home = self.homes[place_of(node)]
         at = [index for index, size in zip(at, node.shape, strict=True) if size > 1]
         if self.by_rows and node.batched:
             return home.arena, Index.of(f"(long){row} * BLOCK_SIZE", 0, UNBOUNDED, []) + home.address(Index(), at)
-        return home.arena, home.address(row, at)
+        return home.arena, home.address(row, at) + Index.variable("part", self.parts) * (home.size * home.is_private)
 
 
 def _arena(place: Place, node: Node) -> str:

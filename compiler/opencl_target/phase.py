@@ -1,10 +1,11 @@
 """The one form that all kernel code takes: out[i] = epilogue(reduce_k f(loads))."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from backpass.compiler.diagnostics import Span
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.leaves import Variable
 from backpass.compiler.ir.loops import Loop
@@ -16,7 +17,9 @@ from backpass.compiler.opencl_target.primitives import ScatterTouched, destinati
 #: A loop axis is a position in `Phase.extents`, or this.
 ROWS = -1
 Point = Mapping[int, Index]
-Split = Literal["blocks", "tiles", "alone"]
+#: Each part of a step takes: all, into a copy of its own; whole blocks of rows; a range of one axis, the same in every
+#: phase; or some of the tiles. Or the first part does it all. Within a wave, phases run in this order.
+Split = Literal["copies", "blocks", "ranges", "tiles", "alone"]
 REDUCTIONS = (Reduce, Contract, BatchMean, Scatter)
 
 
@@ -101,8 +104,14 @@ class Phase:
     summed_lanes: int | None = None  # a reduced axis that the lanes run along while reducing
     transposes: int | None = None  # the operand's vector axis, in a copy that changes it
     cycles: float = 0
-    # Chosen by `arrange`: each worker takes whole blocks of rows, or a share of the tiles, or one does it all.
+    finishing: float = 0  # of these cycles, after the reduction
+    vectors: int = 0  # in its result
+    # Chosen by `arrange`.
     split: Split = "alone"
+    split_axis: int | None = None
+    owned: dict[Hashable, int | None] = field(default_factory=dict)  # by place, the axis that a part has one range of
+    partial: Node | None = None  # each part's result for its own terms, which this phase has only to combine
+    whole: "Phase | None" = None  # that it is the second half of
     tile: tuple[int, int] = (1, 1)  # on a CPU: elements of `tile_axis`, by vectors
     skipping: Skipping | None = None
     group_tile: GroupTile = GroupTile()
@@ -122,8 +131,31 @@ class Phase:
         return self.transposes if self.transposes is not None else ROWS if ROWS in others else max(others, default=None)
 
     @property
+    def rounds(self) -> int:
+        return self.loop.rounds if self.loop else 1
+
+    @property
     def total_cycles(self) -> float:
-        return self.cycles * (self.loop.rounds if self.loop else 1)
+        return self.cycles * self.rounds
+
+    @property
+    def spans(self) -> list[Span]:
+        """The source that it comes from, in the order of its lines."""
+        return sorted((node.origin.span for node in self.nodes if node.origin), key=lambda span: span.line)
+
+    def multiply_adds(self, rows: int) -> int:
+        if not self.is_product or self.partial:
+            return 0
+        return math.prod(self.extents) * (rows if ROWS in self.output_axes + self.reduced_axes else 1) * self.rounds
+
+    @property
+    def has_tile(self) -> bool:
+        """Whether a tile is filled before the epilogue takes it over."""
+        return self.transposes is not None or bool(self.reduction and not self.partial)
+
+    @property
+    def is_first_half(self) -> bool:
+        return self.split_axis in self.reduced_axes
 
     @property
     def extents(self) -> Shape:

@@ -41,6 +41,11 @@ class ScatterTouched(Scatter):
     passes: tuple[str, ...] = ("0", "+=")  # over the indices: "0" clears each row, and "=" or "+=" takes its part
 
 
+@dataclass(frozen=True)
+class Partial(Op):
+    """A reduction over only the terms that one part of a step has. Each part stores its own."""
+
+
 def copy(x: Node, op: Copy | None = None) -> Node:
     return Node(op or Copy(), (x,), x.shape, x.kind, hint=x.name or x.hint, origin=x.origin)
 

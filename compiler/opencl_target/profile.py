@@ -1,6 +1,7 @@
 """What the scheduler knows of a device."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 
 @dataclass(frozen=True)
@@ -9,7 +10,7 @@ class Tuning:
 
     block_rows: int | None = None
     workers: int | None = None  # at most; 1 runs many steps in one launch on any device
-    split_products: bool | None = None  # by their columns, in place of their rows
+    split_products: bool | None = None  # along the axes of their weights, in place of their rows
     skip_zeros: bool = True
     tile_elements: int | None = None  # at most, in a GPU's tile
 
@@ -47,7 +48,17 @@ class Machine:
     def panel(self, length: int) -> int:
         """How many elements of a value's vector axis lie together, before the next row's."""
         padded = self.vectors(length) * self.lanes
-        return padded if self.is_gpu else min(padded, 2 * self.lanes)
+        return padded if self.is_gpu else min(padded, self.widest_panel)
+
+    @property
+    def widest_panel(self) -> int:
+        return 2 * self.lanes
+
+    def shares(self, length: int, parts: int) -> list[int]:
+        """How many elements of an axis each part owns. No panel has two owners."""
+        panels = ceil_div(length, self.widest_panel)
+        bounds = [min(length, panels * part // parts * self.widest_panel) for part in range(parts + 1)]
+        return [high - low for low, high in pairwise(bounds)]
 
     @property
     def registers(self) -> int:
@@ -62,10 +73,9 @@ class Machine:
 class Team:
     """How one routine's work is shared out."""
 
-    workers: int
+    workers: int  # a CPU's step has a part for each, however many of them run it
     block_rows: int
     seconds_per_step: float  # a rough guess, to size the first run of steps
-    parts_each: int = 1  # more than one lets a fast worker take over from a slow one
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -28,8 +28,11 @@ class Plan:
 def schedule(routine: Routine, machine: Machine) -> Plan:
     rows = routine.batch or (gpu.usual_rows if machine.is_gpu else cpu.usual_rows)(machine)
     phases, layouts = vectorise(fuse(lower(routine)), machine, rows)
-    team = (gpu.arrange if machine.is_gpu else cpu.arrange)(phases, machine, rows)
-    return Plan(routine, machine, rows, team, Waves(phases), Memory(phases, layouts, machine, team.block_rows))
+    if machine.is_gpu:
+        team = gpu.arrange(phases, machine, rows)
+    else:
+        phases, team = cpu.arrange(phases, machine, rows, trains=bool(routine.writes))
+    return Plan(routine, machine, rows, team, Waves(phases), Memory(phases, layouts, machine, team))
 
 
 def plans_text(plans: list[Plan]) -> str:
@@ -48,7 +51,9 @@ def title(phase: Phase) -> str:
 
 def summary(phase: Phase, machine: Machine) -> str:
     words = [f"[{', '.join(['rows'] * phase.batched + [str(size) for size in phase.shape])}]"]
-    if reduction := phase.reduction:
+    if phase.partial:
+        words.append("combines the parts' results")
+    elif reduction := phase.reduction:
         kind = "product" if phase.is_product else "scatter" if reduction.is_scatter else reduction.how
         words.append(f"{kind} over [{', '.join(['rows'] * reduction.over_rows + [str(n) for n in reduction.extents])}]")
     if phase.loop:
@@ -63,4 +68,6 @@ def summary(phase: Phase, machine: Machine) -> str:
         words.append(f"vectors along {axis}, tiles of {phase.tile[0]} x {phase.tile[1]} vectors")
     if phase.skipping:
         words.append("skips zeros")
-    return ", ".join([*words, "one worker" if phase.split == "alone" else f"split by {phase.split}"])
+    ranges = "its terms" if phase.is_first_half else f"axis {phase.split_axis}"
+    splits = {"alone": "one worker", "copies": "a copy for each part", "ranges": f"split along {ranges}"}
+    return ", ".join([*words, splits.get(phase.split, f"split by {phase.split}")])

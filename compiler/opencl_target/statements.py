@@ -34,6 +34,10 @@ class Lines:
     def add(self, line: str) -> None:
         self.lines.append("    " * self.depth + line)
 
+    def declare(self, line: str) -> None:
+        """At the top of the function."""
+        self.lines.insert(0, line)
+
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
         self.add(f"{head} {{".lstrip())
@@ -99,6 +103,12 @@ class Statements(Evaluator):
         self.memory, self.machine, self.code = memory, machine, code
         self.named: dict[str, str] = {}
         self.tests: dict[str, str] = {}
+        self.tile_loops: set[str] = set()  # of a CPU's epilogue, and the rounds of its inner one
+        self.tile_width = "1"
+        self.origin: Point = {}  # where a part's own range starts, from which its points are counted
+
+    def at(self, operand: Operand, point: Point) -> At:
+        return operand.at({axis: index + self.origin.get(axis, 0) for axis, index in point.items()})
 
     def let(self, node: Node, expression: str) -> str:
         if expression not in self.named:
@@ -170,7 +180,7 @@ class Statements(Evaluator):
         return self.let(node, self.typed(self.load_index(node, row, at)))
 
     def store(self, result: Operand, point: Point, value: str, operator: str = "=") -> None:
-        buffer, position = self.place(result.node, point.get(ROWS, Index()), result.at(point))
+        buffer, position = self.place(result.node, point.get(ROWS, Index()), self.at(result, point))
         self.code.add(f"{buffer}[{position}] {operator} {value};")
 
     def accumulated(self, total: str, point: Point) -> str:
@@ -184,7 +194,7 @@ class Statements(Evaluator):
         """The epilogue. Every old value is loaded before any new one is stored, since some share their place."""
         phase, first = self.phase, self.phase.nodes[0]
         if first_value:
-            if phase.reduction and phase.reduction.over_rows:
+            if phase.reduction and phase.reduction.over_rows and not phase.is_first_half:
                 first_value += " * now->per_row" if phase.is_product else " / (real)now->rows"
             self.assume(whole(first), point, self.let(first, first_value))
         values = {node: self.operand(whole(node), point) for node in phase.nodes}

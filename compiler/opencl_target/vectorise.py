@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.leaves import Constant, Input, Uniform, Variable
 from backpass.compiler.ir.loops import Carried, Final
 from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.opencl_target.cpu.zeros import zeros_to_skip
 from backpass.compiler.opencl_target.evaluate import At, Evaluator
 from backpass.compiler.opencl_target.fuse import copying_phase
 from backpass.compiler.opencl_target.phase import ROWS, Operand, Phase, Point, whole
@@ -15,7 +17,9 @@ from backpass.compiler.opencl_target.primitives import Copy, copy, destination, 
 from backpass.compiler.opencl_target.profile import Machine
 
 # Rough cycles for one vector. Only their proportions matter.
-LOAD, MULTIPLY_ADD, TRANSPOSE, SUM_OF_LANES, DRAW = 1, 0.5, 4, 8, 40
+LOAD, MULTIPLY_ADD, TRANSPOSE, SUM_OF_LANES, FOLDING, DRAW = 1, 0.5, 4, 8, 2, 40
+SHORT_LOOPS = 1.2  # what a product loses when its lanes hold terms
+SKIPPING = 0.8  # what is left of a product that may skip zeros, on a guess
 SLOW_OPERATIONS: dict[Op, float] = {ew.div: 4, ew.sqrt: 5, ew.power: 80}
 SLOW_OPERATIONS |= dict.fromkeys([ew.exp, ew.log, ew.log1p, ew.sin, ew.cos, ew.tanh], 15)
 FEWEST_ROWS = 4  # for a vector of one scalar from each
@@ -50,6 +54,8 @@ class Choice:
     vector_axis: int | None
     summed_lanes: int | None
     cycles: float = 0
+    finishing: float = 0
+    vectors: int = 0
     claims: VectorAxes = field(default_factory=dict)  # layouts that nothing had fixed yet
     copies: dict[int, int] = field(default_factory=dict)  # operands to copy, with the vector axis to give them
 
@@ -131,21 +137,24 @@ class _Chooser:
 
     def _reduction(self, phase: Phase, choice: Choice) -> float:
         assert phase.reduction
+        is_gpu = self.machine.is_gpu
         cost = _Cost(phase, choice.vector_axis if choice.summed_lanes is None else choice.summed_lanes, choice, self)
         outputs, terms = cost.repeats(phase.output_axes), cost.repeats(phase.reduced_axes)
-        extra = 0.0 if choice.summed_lanes is None else outputs * SUM_OF_LANES
+        extra = 0.0 if choice.summed_lanes is None else outputs * (SUM_OF_LANES if is_gpu else FOLDING)
         if not phase.is_product:
             cost.operand(phase.reduction.operands[0], cost.point)
             return outputs * terms * (cost.cycles + 1) + extra
-        tiled = (
-            choice.summed_lanes is None and cost.repeats([a for a in phase.output_axes if a != choice.vector_axis]) > 1
-        )
-        each = MULTIPLY_ADD if tiled else LOAD + MULTIPLY_ADD
+        reuses = cost.repeats([axis for axis in phase.output_axes if axis != choice.vector_axis]) > 1
+        each = MULTIPLY_ADD if reuses and not (is_gpu and choice.summed_lanes is not None) else LOAD + MULTIPLY_ADD
+        if not is_gpu and choice.summed_lanes is not None and reuses:
+            each *= SHORT_LOOPS
+        if not is_gpu and choice.summed_lanes is None and zeros_to_skip(phase, choice.vector_axis, self.machine):
+            each *= SKIPPING
         for position, operand in enumerate(phase.reduction.operands):
             node = without_unit_axes(operand.node)
             axis = cost.wanted_axis(operand.node, cost.point[ROWS], operand.at(cost.point))
             if axis is not None and not cost.suits(node, axis):
-                if self.machine.is_gpu:
+                if is_gpu:
                     each += MULTIPLY_ADD / 4  # it is turned on its way through local memory
                 elif axis == ROWS:
                     each += LOAD * self.machine.lanes
@@ -162,7 +171,9 @@ class _Chooser:
             cost.operand(whole(node), cost.point)
         for node in phase.stores:
             cost.load(node, cost.point[ROWS], whole(node).at(cost.point))
-        return cost.repeats(phase.output_axes) * cost.cycles
+        choice.vectors = cost.repeats(phase.output_axes)
+        choice.finishing = choice.vectors * cost.cycles
+        return choice.finishing
 
 
 def vectorise(phases: list[Phase], machine: Machine, rows: int) -> tuple[list[Phase], VectorAxes]:
@@ -175,6 +186,7 @@ def vectorise(phases: list[Phase], machine: Machine, rows: int) -> tuple[list[Ph
     for phase in phases:
         choice = chooser.best(phase)
         phase.vector_axis, phase.summed_lanes, phase.cycles = choice.vector_axis, choice.summed_lanes, choice.cycles
+        phase.finishing, phase.vectors = choice.finishing, choice.vectors
         layouts |= choice.claims
         for node in phase.stores:
             layouts.setdefault(place_of(node), phase.vector_axis)
@@ -200,10 +212,22 @@ def vectorise(phases: list[Phase], machine: Machine, rows: int) -> tuple[list[Ph
 def _claim_weights(phases: list[Phase], chooser: _Chooser) -> None:
     """Products gain most from a layout, so they choose the weights'. What a weight's update reads lies the same way."""
     layouts = chooser.layouts
+    users: dict[Place, list[Phase]] = {}
+    for phase in phases:
+        for place in dict.fromkeys(map(place_of, (*phase.reads, *phase.stores))) if phase.is_product else ():
+            users.setdefault(place, []).append(phase)
+
+    def cycles(place: Place, axis: int | None) -> float:
+        layouts[place] = axis
+        return sum(chooser.best(phase).cycles * phase.rounds for phase in users[place])
+
     for phase in phases:
         if phase.is_product and phase.batched:
-            claims = chooser.best(phase).claims.items()
-            layouts |= {place: axis for place, axis in claims if isinstance(place, Variable | Constant)}
+            ranks = {place_of(node): len(squeezed(node.shape)) for node in phase.reads}
+            for place, first in chooser.best(phase).claims.items():
+                if isinstance(place, Variable | Constant):
+                    axes = dict.fromkeys([first, *range(ranks[place])])
+                    layouts[place] = min(axes, key=partial(cycles, place)) if len(axes) > 1 else first
     for phase in reversed(phases):
         places = [place_of(node) for node in (*phase.stores, *(n for n, in_step in phase.reads.items() if in_step))]
         for axis in [layouts[place] for place in places if place in layouts and not phase.batched][:1]:

@@ -19,6 +19,16 @@ class Repeat:
     rounds: int
 
 
+def _same_part(earlier: Phase, later: Phase, place: Place) -> bool:
+    """Whether each element that both touch is touched by one part alone, which runs them in this order."""
+    if earlier.split == "copies":
+        return place in earlier.stores
+    if earlier.split == later.split in ("blocks", "alone"):
+        return True
+    is_in_order = (earlier.split, later.split) != ("ranges", "blocks")
+    return is_in_order and earlier.owned.get(place) == later.owned.get(place) is not None
+
+
 class Waves:
     def __init__(self, phases: list[Phase]) -> None:
         self.waves: list[list[Phase]] = []
@@ -41,6 +51,13 @@ class Waves:
     def per_step(self) -> int:
         return len(self.waves) + sum(repeat.length * (repeat.rounds - 1) for repeat in self.repeats)
 
+    def places(self, wave: int) -> list[int]:
+        """Where a wave comes among those of a step: more than once, if it is repeated."""
+        order = list(range(len(self.waves)))
+        for repeat in reversed(self.repeats):
+            order[repeat.first : repeat.first + repeat.length] *= repeat.rounds
+        return [place for place, each in enumerate(order) if each == wave]
+
     def _exchange_for(self, phases: list[Phase]) -> None:
         if any(node in self._to_exchange for phase in phases for node in phase.reads):
             self.exchanges[self.per_step], self._to_exchange, self._floor = self._to_exchange, [], len(self.waves)
@@ -61,23 +78,20 @@ class Waves:
             self._floor = len(self.waves)
             self.repeats.append(Repeat(first, len(self.waves) - first, loop.rounds))
 
-    def _before(self, phase: Phase) -> list[Phase]:
-        before = [self._writer[place] for place in map(place_of, phase.reads) if place in self._writer]
-        return before + [other for place in map(place_of, phase.stores) for other in self._touched.get(place, [])]
+    def _before(self, phase: Phase) -> list[tuple[Phase, Place]]:
+        before = [(self._writer[place], place) for place in map(place_of, phase.reads) if place in self._writer]
+        return before + [(other, at) for at in map(place_of, phase.stores) for other in self._touched.get(at, [])]
 
     def _earliest(self, phase: Phase) -> int:
-        def after(other: Phase) -> int:
-            is_same_worker = phase.split == other.split != "tiles"
-            return self._wave_of[other] + (not is_same_worker)
-
-        return max([self._floor, *map(after, self._before(phase))])
+        waves = [self._wave_of[other] + (not _same_part(other, phase, place)) for other, place in self._before(phase)]
+        return max([self._floor, *waves])
 
     def _add(self, phase: Phase, wave: int) -> None:
         if wave == len(self.waves):
             self.waves.append([])
         self.waves[wave].append(phase)
         self._wave_of[phase] = wave
-        self._awaited.update(self._before(phase))
+        self._awaited.update(other for other, _ in self._before(phase))
         for place in map(place_of, phase.reads):
             self._touched.setdefault(place, []).append(phase)
         for place in map(place_of, phase.stores):

@@ -9,25 +9,26 @@ from collections import deque
 import pyopencl as cl
 
 # Longer steps always gain from every core. This is in the scheduler's own cautious guess.
-LONGEST_DOUBTFUL_STEP = 3e-4
+LONGEST_DOUBTFUL_STEP = 5e-5
 LAUNCHES_BETWEEN_TRIALS = 24
 FEWEST_TIMED_STEPS = 8
+PACES_KEPT = 4  # of which the best counts, since a launch is often held up and never sped up
 
 
 class TeamSize:
     def __init__(self, most: int, seconds_per_step: float) -> None:
         is_doubtful = seconds_per_step < LONGEST_DOUBTFUL_STEP
         self.sizes = [most >> halvings for halvings in range(most.bit_length() if is_doubtful else 1)]
-        self.paces: dict[int, float] = {}
+        self.paces: dict[int, deque[float]] = {size: deque(maxlen=PACES_KEPT) for size in self.sizes}
         self.best, self.launches = 0, 0  # a position in `sizes`
         self.running: deque[tuple[cl.Event, int, int]] = deque(maxlen=LAUNCHES_BETWEEN_TRIALS)
 
     def choose(self) -> int:
         while self.running and self.running[0][0].command_execution_status == cl.command_execution_status.COMPLETE:
             event, size, steps = self.running.popleft()
-            self.paces[size] = (event.profile.end - event.profile.start) / steps
+            self.paces[size].append((event.profile.end - event.profile.start) / steps)
         near = [position for position in (self.best, self.best + 1, self.best - 1) if 0 <= position < len(self.sizes)]
-        self.best = min(near, key=lambda position: self.paces.get(self.sizes[position], float("inf")))
+        self.best = min(near, key=lambda position: min(self.paces[self.sizes[position]], default=float("inf")))
         # The first launch may have waited for a build, so the first trial is the third.
         trials, since = divmod(self.launches - 2, LAUNCHES_BETWEEN_TRIALS)
         others = [position for position in near if position != self.best]

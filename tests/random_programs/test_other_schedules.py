@@ -2,10 +2,8 @@
 
 import program_operations as op
 import pytest
-from other_processors import builder_for
+from other_processors import builder_for, share_at_random
 from twin_comparison import check_random_program
-
-from backpass.compiler.pipeline import compile_source
 
 LARGE = {
     "sizes": (33, 130, 257),
@@ -40,8 +38,17 @@ def test_large_products(monkeypatch, seed, vector_bytes, workers, launch_each_wa
 @pytest.mark.parametrize(NAMES, CASES)
 def test_all_operations(monkeypatch, seed, vector_bytes, workers, launch_each_wave, rows_and_batch, dtype):
     """Even small phases are shared out, so that every kind of operation is split among the workers."""
-    monkeypatch.setattr("backpass.built.compiled_once", compile_source)  # the cache knows nothing of the thresholds
-    for threshold in ("WORTH_A_WORKER", "WORTH_SPLITTING", "WORTH_A_WAVE", "WORTH_STEALING"):
-        monkeypatch.setattr(f"backpass.compiler.opencl_target.cpu.arrange.{threshold}", 1)
+    share_at_random(monkeypatch, seed)
     build = builder_for(monkeypatch, vector_bytes, workers, launch_each_wave)
     check_random_program(build, 3000 + seed, dtype, rows_and_batch, repeats=2, operations=10)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 2)) for seed in range(12)])
+def test_any_way_of_sharing(monkeypatch, seed):
+    """Narrow vectors let small values have several owners, and wide ones make the last range ragged."""
+    share_at_random(monkeypatch, seed)
+    vector_bytes, sizes = [(16, (5, 9, 14)), (64, (33, 70, 130)), (32, (17, 40, 67))][seed % 3]
+    build = builder_for(monkeypatch, vector_bytes, 2 + seed // 3 % 2, launch_each_wave=seed % 2)
+    rows_and_batch = [(130, 67), (17, 7), (40, 32), (5, 2)][seed % 4]
+    dtype = "float32" if vector_bytes == 64 else "float64"
+    check_random_program(build, 4000 + seed, dtype, rows_and_batch, repeats=2, **LARGE | {"sizes": sizes})

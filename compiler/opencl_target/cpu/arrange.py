@@ -1,90 +1,88 @@
-"""Shares a routine out among a CPU's cores, and sizes each phase's tile."""
+"""Searches for the cheapest way to share a routine out among a CPU's cores."""
 
-import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from functools import cache
 
+from backpass.compiler.opencl_target.cpu.sharing import By, Sharing, Strategy
+from backpass.compiler.opencl_target.cpu.tiles import choose_tile
 from backpass.compiler.opencl_target.cpu.zeros import plan_skipping
-from backpass.compiler.opencl_target.phase import ROWS, Phase, Split
+from backpass.compiler.opencl_target.phase import Phase
 from backpass.compiler.opencl_target.profile import Machine, Team, ceil_div
 
 # In the cycles that `vectorise` counts.
-WORTH_A_WORKER = 12_500  # a step's share that pays for handing values between cores
-WORTH_SPLITTING = 500
-WORTH_A_WAVE = 20_000
-WORTH_STEALING = 1_000_000
-WORTH_OWNING = 2**18  # bytes of weights
+WORTH_A_WORKER = 4_000
 CYCLES_PER_SECOND = 1e9  # slow, since it only bounds the first run of steps
 # Enough rows to reuse each weight many times, and few enough that a block's values stay in the cache.
 MOST_BLOCK_ROWS = 64
 FEWEST_BLOCK_ROWS = 16
-
-LATENCY = 4  # cycles before an accumulator can take its next term
-BYTES_PER_CYCLE = 24  # what the second-level cache can be relied on to stream
-MOST_POINTERS = 8  # rows of a tile whose addresses do not follow from each other
+# These keep the search quick.
+MOST_DIMENSIONS = 6
+MOST_PHASES = 400
 
 
 def usual_rows(machine: Machine) -> int:
     return 2 * MOST_BLOCK_ROWS * machine.profile.workers
 
 
-def arrange(phases: list[Phase], machine: Machine, rows: int) -> Team:
-    tuning, cycles = machine.profile.tuning, sum(phase.total_cycles for phase in phases)
-    workers = max(1, min(machine.profile.workers, tuning.workers or int(cycles / WORTH_A_WORKER)))
-    blocks = min(workers * ceil_div(rows, workers * MOST_BLOCK_ROWS), max(2, ceil_div(rows, FEWEST_BLOCK_ROWS)), rows)
-    block_rows = min(tuning.block_rows or ceil_div(rows, blocks), MOST_BLOCK_ROWS)
-    is_short_of_rows = blocks < workers
+def arrange(phases: list[Phase], machine: Machine, rows: int, trains: bool) -> tuple[list[Phase], Team]:
+    sharing = Sharing(phases, machine, rows)
+    strategy = _cheapest(sharing, trains)
+    seconds = sum(phase.total_cycles for phase in phases) / strategy.workers / CYCLES_PER_SECOND
+    team = Team(strategy.workers, strategy.block_rows, seconds)
+    phases = list(sharing.shared_out(strategy))
     for phase in phases:
-        phase.split = (
-            _split(phase, machine, is_short_of_rows) if workers > 1 else "blocks" if phase.batched else "alone"
-        )
-        _choose_tile(phase, machine, block_rows)
-        phase.skipping = plan_skipping(phase, machine, block_rows) if tuning.skip_zeros else None
-    parts_each = 4 if workers > 1 and cycles > 4 * workers * WORTH_STEALING else 1
-    return Team(workers, block_rows, cycles / workers / CYCLES_PER_SECOND, parts_each)
+        phase.tile = choose_tile(phase, machine, team)
+        phase.skipping = plan_skipping(phase, machine, team) if machine.profile.tuning.skip_zeros else None
+    return phases, team
 
 
-def _split(phase: Phase, machine: Machine, is_short_of_rows: bool) -> Split:
-    if not phase.batched:
-        return "tiles" if phase.shape and phase.cycles > WORTH_SPLITTING else "alone"
-    if not (phase.is_product and phase.shape and phase.cycles > WORTH_A_WAVE):
-        return "blocks"
-    # A worker that owns some of a product's columns reads only the weights that it updates, from its own cache.
-    is_heavy = math.prod(phase.extents) * machine.item_bytes > WORTH_OWNING and not phase.loop
-    chosen = machine.profile.tuning.split_products
-    return "tiles" if (is_short_of_rows or is_heavy if chosen is None else chosen) else "blocks"
+def _cheapest(sharing: Sharing, trains: bool) -> Strategy:
+    """Halves the team while that gains, and tries one worker too."""
+    profile, cost = sharing.machine.profile, cache(sharing.cycles)
+    tuning, cycles = profile.tuning, sum(phase.total_cycles for phase in sharing.phases)
+    workers = max(1, min(profile.workers, tuning.workers or int(cycles / WORTH_A_WORKER)))
+    if not trains:  # weights that never change are in every core's cache, so there is nothing to own
+        return _by_rows(sharing, workers)
+    best = _cheapest_for(workers, sharing, cost)
+    if tuning.workers or workers == 1:
+        return best
+    while best.workers > 3 and cost(smaller := _cheapest_for(best.workers // 2, sharing, cost)) < cost(best):
+        best = smaller
+    return min(_by_rows(sharing, 1), best, key=cost)
 
 
-def _choose_tile(phase: Phase, machine: Machine, block_rows: int) -> None:
-    vectors = 1 if phase.vector_axis in (None, ROWS) else machine.vectors(phase.shape[phase.vector_axis or 0])
-    length = 1 if phase.tile_axis is None else block_rows if phase.tile_axis == ROWS else phase.shape[phase.tile_axis]
-    if phase.transposes is not None:
-        phase.tile = (machine.lanes, 1)
-    elif phase.reduction is None:
-        # A row at a time suits the inputs, which lie that way; a panel at a time suits all else.
-        phase.tile = (length, vectors) if phase.batched else (min(length, 32), min(vectors, 2 if length > 1 else 16))
-    elif phase.summed_lanes is not None:
-        phase.tile = (1, 1)
-    elif phase.is_product:
-        phase.tile = _register_tile(length, vectors, phase.tile_axis == ROWS, machine)
-    else:
-        phase.tile = (1, next(count for count in (4, 2, 3, 1) if vectors % count == 0))
+def _by_rows(sharing: Sharing, workers: int) -> Strategy:
+    return Strategy((By.ROWS,), workers, _block_rows(sharing.rows, workers, sharing.machine.profile.tuning.block_rows))
 
 
-def _register_tile(length: int, vectors: int, along_rows: bool, machine: Machine) -> tuple[int, int]:
-    """The tile of accumulators that gets through a product in the fewest cycles, counting its ragged edges."""
+def _cheapest_for(workers: int, sharing: Sharing, cost: Callable[[Strategy], float]) -> Strategy:
+    """Starts from sharing the rows, and makes the one change that gains most until none does."""
+    best, by_weights = _by_rows(sharing, workers), sharing.machine.profile.tuning.split_products
+    if workers == 1 or len(sharing.phases) > MOST_PHASES:
+        return best
+    dimensions = sharing.heaviest_dimensions(workers)
+    if by_weights:
+        return replace(best, order=(*dimensions[::2], By.TILES, By.ROWS_AND_THEIR_SUMS), own_inputs=True)
+    ways = [*dimensions[:MOST_DIMENSIONS], By.TILES] if by_weights is None else []
+    block_rows = {best.block_rows, _by_rows(sharing, 1).block_rows}
+    while cost(better := min(_neighbours(best, ways, sorted(block_rows)), key=cost)) < cost(best):
+        best = better
+    return best
 
-    def cycles(tile: tuple[int, int]) -> tuple[float, float]:
-        rows, columns = tile
-        streaming = columns * machine.profile.vector_bytes / BYTES_PER_CYCLE
-        each = max(rows * columns / 2, (rows + columns) / 2, LATENCY, streaming) + (rows + columns) / 16 + 0.25
-        # A tile that straddles panels streams more of them than it uses.
-        straddling = 1.04 if columns % 2 and vectors > columns else 1
-        return ceil_div(length, rows) * ceil_div(vectors, columns) * each * straddling, rows * columns
 
-    tiles = [
-        (rows, columns)
-        for rows in range(1, min(length, 14) + 1)
-        for columns in range(1, min(vectors, 8) + 1)
-        if rows * columns + min(rows, columns) + 1 <= machine.registers
-        and (rows <= MOST_POINTERS or (length % rows == 0 and (along_rows or length <= machine.panel(length))))
-    ]
-    return min(tiles, key=cycles)
+def _neighbours(strategy: Strategy, ways: list[Hashable], block_rows: list[int]) -> Iterator[Strategy]:
+    *owned, _ = strategy.order
+    yield replace(strategy, order=(*owned, By.ROWS_AND_THEIR_SUMS))
+    yield replace(strategy, own_inputs=not strategy.own_inputs)
+    yield replace(strategy, own_weights=not strategy.own_weights)
+    yield from (replace(strategy, block_rows=each) for each in block_rows)
+    for by in ways:
+        if by not in owned:
+            order = (*owned, by, strategy.order[-1])
+            yield from (replace(strategy, order=order, own_inputs=own) for own in (False, True))
+
+
+def _block_rows(rows: int, workers: int, chosen: int | None) -> int:
+    blocks = min(workers * ceil_div(rows, workers * MOST_BLOCK_ROWS), max(2, ceil_div(rows, FEWEST_BLOCK_ROWS)), rows)
+    return min(chosen or ceil_div(rows, blocks), MOST_BLOCK_ROWS)

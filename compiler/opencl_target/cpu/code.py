@@ -4,13 +4,19 @@ import math
 from contextlib import ExitStack
 
 from backpass.compiler.ir.index import Index
-from backpass.compiler.opencl_target.cpu.nest import Nest
-from backpass.compiler.opencl_target.cpu.reductions import load_transposed, reduce_along_lanes, reduce_in_registers
+from backpass.compiler.opencl_target.cpu.nest import Nest, steps_in
+from backpass.compiler.opencl_target.cpu.reductions import (
+    combine_parts,
+    load_transposed,
+    reduce_along_lanes,
+    reduce_in_registers,
+)
 from backpass.compiler.opencl_target.cpu.sparse import measure_density, reduce_nonzero_terms
 from backpass.compiler.opencl_target.memory import Memory
 from backpass.compiler.opencl_target.phase import ROWS, Phase, Point, Reduction, Skipping, whole
-from backpass.compiler.opencl_target.profile import Machine
+from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import Lines
+from backpass.compiler.opencl_target.vectorise import is_row_major
 
 
 def phase_lines(phase: Phase, memory: Memory, machine: Machine) -> list[str]:
@@ -20,6 +26,7 @@ def phase_lines(phase: Phase, memory: Memory, machine: Machine) -> list[str]:
     )
     if phase.split == "blocks":
         code.add("ENTER_BLOCK(this_block)")
+    dense.enter_range()
     if reduction and reduction.is_scatter:
         _scatter(dense, reduction)
     elif reduction and skipping and skipping.up_to_density:
@@ -34,18 +41,18 @@ def phase_lines(phase: Phase, memory: Memory, machine: Machine) -> list[str]:
 
 
 def _tiles(nest: Nest, skipping: Skipping | None) -> None:
-    phase = nest.phase
+    phase, reduction = nest.phase, None if nest.phase.partial else nest.phase.reduction
     with nest.tiles() as corner:
-        if phase.reduction or phase.transposes is not None:
+        if phase.has_tile:
             nest.code.add(f"{'real' if phase.vector_axis is None else 'vec'} tile[{math.prod(nest.tile)}];")
         if phase.transposes is not None:
             load_transposed(nest, corner, phase.transposes)
-        elif phase.reduction and skipping:
-            reduce_nonzero_terms(nest, phase.reduction, skipping, corner)
-        elif phase.reduction and phase.summed_lanes is not None:
-            reduce_along_lanes(nest, phase.reduction, corner, phase.summed_lanes)
-        elif phase.reduction:
-            reduce_in_registers(nest, phase.reduction, corner)
+        elif reduction and skipping:
+            reduce_nonzero_terms(nest, reduction, skipping, corner)
+        elif reduction and phase.summed_lanes is not None:
+            reduce_along_lanes(nest, reduction, corner, phase.summed_lanes)
+        elif reduction:
+            reduce_in_registers(nest, reduction, corner)
         _epilogue(nest, corner)
 
 
@@ -53,20 +60,24 @@ def _epilogue(nest: Nest, corner: Point) -> None:
     """A loop over the tile, and not a copy for each of its registers: the code stays small, and so builds quickly."""
     phase, point, slot = nest.phase, dict(corner), Index()
     with ExitStack() as stack:
-        for axis, name, size in zip((phase.tile_axis, phase.vector_axis), "mv", nest.tile, strict=True):
-            if axis is not None:
-                offset = stack.enter_context(
-                    nest.code.loop(name, size, nest.extent_inside(corner, axis, size), rolled=True)
-                )
-                point[axis], slot = corner[axis] + offset, slot * size + offset
-        ready = f"tile[{slot}]" if phase.reduction or phase.transposes is not None else None
+        along, (rows, columns) = phase.vector_axis, nest.tile
+        width, first = "1" if along is None else nest.extent_inside(corner, along, columns), Index()
+        # Stored values are walked a panel at a time. Across panels, a core's prefetcher runs on into another's.
+        if columns > 2 and rows > 1 and not any(map(is_row_major, (*phase.reads, *phase.stores))):
+            first = stack.enter_context(nest.code.loop("p", ceil_div(columns, 2), steps_in(width, 2), rolled=True)) * 2
+            columns, width = 2, "2" if width.isdigit() and int(width) % 2 == 0 else f"min(2, {width} - {first})"
+        if phase.tile_axis is not None:
+            height = nest.extent_inside(corner, phase.tile_axis, rows)
+            slot = stack.enter_context(nest.code.loop("m", rows, height, rolled=True))
+            point[phase.tile_axis] += slot
+        if along is not None:
+            vector = first + stack.enter_context(nest.code.loop("v", columns, width, rolled=True))
+            point[along], slot = corner[along] + vector, slot * nest.tile[1] + vector
+        ready = f"tile[{slot}]" if phase.has_tile else None
         statements, point = nest.statements(phase.vector_axis, point), nest.with_lanes(point, phase.vector_axis)
-        if phase.is_product and not phase.batched and phase.tile_axis is not None:
-            # The next tile's weights, which another core may hold, arrive while their gradient is worked out.
-            ahead = point | {phase.tile_axis: point[phase.tile_axis] + nest.tile[0]}
-            for node in phase.stores:
-                buffer, position = statements.place(node, Index(), whole(node).at(ahead))
-                nest.code.add(f"PREFETCH({buffer} + {position.split(['lane'])[0]}, 1);")
+        statements.tile_loops, statements.tile_width = set(slot.variables), width
+        if phase.partial:
+            ready = combine_parts(nest, phase.partial, statements, point)
         statements.finish(point, ready)
 
 
@@ -78,7 +89,7 @@ def _scatter(nest: Nest, reduction: Reduction) -> None:
     low, high = (f"SHARE({length}, part)", f"SHARE({length}, part + 1)") if is_split else (0, length)
     # Common words come first in many a vocabulary, so rows that need no clearing are dealt out in turn.
     dealt = is_split and reduction.only_touched
-    is_ours = "target % now->parts == part" if dealt else "low <= target && target < high"
+    is_ours = "target % PARTS == part" if dealt else "low <= target && target < high"
     code.add(f"const int low = {low}, high = {high};")
 
     def write(outer: Point, how: str) -> None:

@@ -18,6 +18,18 @@ from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import Lines, Statements
 from backpass.compiler.opencl_target.vectorise import place_of
 
+CACHED_WEIGHTS = 2**18  # bytes
+
+
+def steps_in(length: str, step: int) -> str:
+    return (
+        str(ceil_div(int(length), step))
+        if length.isdigit()
+        else f"({length} + {step - 1}) / {step}"
+        if step > 1
+        else length
+    )
+
 
 @dataclass
 class Nest:
@@ -33,26 +45,53 @@ class Nest:
 
     def statements(self, axis: int | None, point: Point) -> Statements:
         """For vectors along an axis, where the point counts in vectors; with no axis, for scalars."""
-        if axis is None:
-            return Statements(self.phase, self.memory, self.machine, self.code)
-        return VectorStatements(self.phase, self.memory, self.machine, self.code, self.valid(axis, point[axis]))
+        arguments = self.phase, self.memory, self.machine, self.code
+        made = Statements(*arguments) if axis is None else VectorStatements(*arguments, self.valid(axis, point[axis]))
+        if (owned := self.phase.split_axis) not in (None, ROWS):
+            first_panels = sum(self.lengths(owned)[:-1]) // self.machine.widest_panel + 1
+            made.origin = {owned: Index.variable("own", first_panels) * self.machine.widest_panel}
+        return made
+
+    def enter_range(self) -> None:
+        """Along the axis that it owns a range of, a part counts from the start of that range."""
+        if (axis := self.phase.split_axis) is not None and axis != ROWS:
+            length, panel = self.phase.extents[axis], self.machine.widest_panel
+            own, after = (f"SHARE({ceil_div(length, panel)}, {part})" for part in ("part", "part + 1"))
+            self.code.add(f"const int own = {own}, owned = min({after} * {panel}, {length}) - own * {panel};")
+
+    def lengths(self, axis: int) -> list[int]:
+        """Those that an axis may have, in one call."""
+        if axis == ROWS:
+            return [self.memory.block_rows]
+        return self.machine.shares(self.phase.extents[axis], self.memory.parts if axis == self.phase.split_axis else 1)
 
     def length(self, axis: int) -> int:
-        return self.memory.block_rows if axis == ROWS else self.phase.extents[axis]
+        return max(self.lengths(axis))
+
+    def here(self, axis: int) -> str:
+        """Its length in this call."""
+        return "count" if axis == ROWS else "owned" if len(set(self.lengths(axis))) > 1 else str(self.length(axis))
 
     def units(self, axis: int, lanes_axis: int | None) -> tuple[int, str]:
-        """How many elements or vectors an axis has: at most, and in this block."""
-        most = self.machine.vectors(self.length(axis)) if axis == lanes_axis else self.length(axis)
-        return most, str(most) if axis != ROWS else "(count + LANES - 1) / LANES" if axis == lanes_axis else "count"
+        """How many elements or vectors an axis has: at most, and in this call."""
+        step = self.machine.lanes if axis == lanes_axis else 1
+        return ceil_div(self.length(axis), step), steps_in(self.here(axis), step)
 
     def valid(self, axis: int, vector: Index) -> str:
         """How many lanes of this vector lie inside the axis."""
-        lanes = self.machine.lanes
-        if axis != ROWS and self.length(axis) % lanes == 0:
+        lanes, here = self.machine.lanes, self.here(axis)
+        if axis != ROWS and self.phase.extents[axis] % lanes == 0:
             return str(lanes)
-        if axis != ROWS and not vector.terms:
-            return str(min(lanes, self.length(axis) - vector.offset * lanes))
-        return f"min(LANES, {'count' if axis == ROWS else self.length(axis)} - ({vector * lanes}))"
+        if here.isdigit() and not vector.terms:
+            return str(min(lanes, int(here) - vector.offset * lanes))
+        return f"min(LANES, {here} - ({vector * lanes}))"
+
+    def clamped(self, index: Index, axis: int, lanes_axis: int | None) -> Index:
+        """A block has room for all its rows, but past a part's range lies another's."""
+        most, here = self.units(axis, lanes_axis)
+        if axis == ROWS or here.isdigit():
+            return index.clamped(most)
+        return Index.of(f"min({index}, {here} - 1)", 0, most - 1, index.variables)
 
     def with_lanes(self, point: Point, axis: int | None) -> dict[int, Index]:
         return {a: index * self.machine.lanes + self.lane if a == axis else index for a, index in point.items()}
@@ -61,7 +100,11 @@ class Nest:
         """A point of the tile. One past a ragged edge repeats the last, and its result is never used."""
         if axis is None:
             return dict(corner)
-        return {**corner, axis: (corner[axis] + offset).clamped(self.units(axis, self.phase.vector_axis)[0])}
+        along = self.phase.vector_axis
+        size, step = self.tile[axis == along], self.machine.lanes if axis == along else 1
+        is_inside = all(not 0 < ceil_div(length, step) % size <= offset for length in self.lengths(axis))
+        index = corner[axis] + offset
+        return {**corner, axis: index if is_inside else self.clamped(index, axis, along)}
 
     def stored_along(self, operand: Operand) -> int | None:
         """The loop axis along which an operand's elements lie together, if it is a stored array."""
@@ -72,7 +115,9 @@ class Nest:
 
     @contextmanager
     def each_block(self) -> Iterator[None]:
-        with self.code.block("for (int each = 0; each < now->blocks; each++)"):
+        own = "SHARE(now->blocks, part)", "SHARE(now->blocks, part + 1)"
+        first, after = own if self.phase.split_axis == ROWS else (0, "now->blocks")
+        with self.code.block(f"for (int each = {first}; each < {after}; each++)"):
             self.code.add("ENTER_BLOCK(each)")
             yield
 
@@ -84,7 +129,13 @@ class Nest:
         axes = sorted(range(len(phase.shape)), key=lambda axis: axis != phase.vector_axis)
         counts = [ceil_div(self.units(axis, phase.vector_axis)[0], steps.get(axis, 1)) for axis in axes]
         corner: dict[int, Index] = {}
+        # Weights that stay in the cache let each block be finished while it is there too.
+        weights = math.prod(self.length(axis) for axis in range(len(phase.extents))) * self.machine.item_bytes
+        loops_over_blocks = phase.batched and phase.split in ("copies", "ranges")
+        blocks_first = not phase.is_product or weights <= CACHED_WEIGHTS
         with ExitStack() as stack:
+            if loops_over_blocks and blocks_first:
+                stack.enter_context(self.each_block())
             if phase.split == "tiles":
                 total = f"{math.prod(counts)}{' * now->blocks' * phase.batched}"
                 bounds = f"u = SHARE({total}, part), last = SHARE({total}, part + 1)"
@@ -92,22 +143,24 @@ class Nest:
                 code.add(f"const int t = u{' / now->blocks' * phase.batched};")
             for position, (axis, count) in enumerate(zip(axes, counts, strict=True)):
                 if phase.split != "tiles":
-                    stack.enter_context(code.loop(f"i{axis}", count))
+                    bound = steps_in(self.units(axis, phase.vector_axis)[1], steps.get(axis, 1))
+                    stack.enter_context(code.loop(f"i{axis}", count, bound))
                 elif count > 1:
                     code.add(f"const int i{axis} = t / {math.prod(counts[position + 1 :])} % {count};")
                 corner[axis] = Index.variable(f"i{axis}", count) * steps.get(axis, 1)
             if phase.batched:
                 if phase.split == "tiles":
                     code.add("ENTER_BLOCK(u % now->blocks)")
+                elif loops_over_blocks and not blocks_first:
+                    stack.enter_context(self.each_block())
                 (most, here), step = self.units(ROWS, phase.vector_axis), steps.get(ROWS, 1)
-                bound = here if step == 1 else f"({here} + {step - 1}) / {step}"
-                corner[ROWS] = stack.enter_context(code.loop("ir", ceil_div(most, step), bound)) * step
+                corner[ROWS] = stack.enter_context(code.loop("ir", ceil_div(most, step), steps_in(here, step))) * step
             yield corner
 
     def extent_inside(self, corner: Point, axis: int, size: int) -> str:
         """How much of a tile lies inside an axis."""
         most, here = self.units(axis, self.phase.vector_axis)
-        if axis != ROWS and most % size == 0:
+        if here.isdigit() and most % size == 0:
             return str(size)
         return f"min({size}, {here} - {corner[axis]})" if corner[axis].terms else f"min({size}, {here})"
 
@@ -122,15 +175,16 @@ class Nest:
                 if axis == ROWS:
                     stack.enter_context(self.each_block())
                 most, here = self.units(axis, lanes_axis)
-                panel = self.machine.panel(most)
+                panel = self.machine.widest_panel
                 if (
-                    axis != lanes_axis
-                    and most > panel
+                    most > panel
                     and axis in map(self.stored_along, self.phase.reduction.operands)
+                    and axis != lanes_axis
                 ):
-                    outer = stack.enter_context(self.code.loop(f"{name}_panel", ceil_div(most, panel))) * panel
-                    bound = f"min({panel}, {most} - {outer})" if most % panel else None
-                    most, here = panel, bound or str(panel)
+                    panels = self.code.loop(f"{name}_panel", ceil_div(most, panel), steps_in(here, panel))
+                    outer = stack.enter_context(panels) * panel
+                    is_ragged = any(length % panel for length in self.lengths(axis))
+                    most, here = panel, f"min({panel}, {here} - {outer})" if is_ragged else str(panel)
                 else:
                     outer = Index()
                 if axis == self.phase.reduced_axes[-1] and self.phase.is_product:

@@ -1,11 +1,13 @@
 """Ways to fill a tile, before the epilogue takes it over."""
 
-from contextlib import ExitStack
-
 from backpass.compiler.ir.index import Index
+from backpass.compiler.ir.node import Node
 from backpass.compiler.opencl_target.cpu.nest import Nest
+from backpass.compiler.opencl_target.cpu.tiles import dot_tile
 from backpass.compiler.opencl_target.cpu.vectors import VectorStatements
 from backpass.compiler.opencl_target.phase import Point, Reduction, whole
+from backpass.compiler.opencl_target.profile import ceil_div
+from backpass.compiler.opencl_target.statements import COMBINED, Statements
 
 
 def reduce_in_registers(nest: Nest, reduction: Reduction, corner: Point) -> None:
@@ -28,21 +30,50 @@ def reduce_in_registers(nest: Nest, reduction: Reduction, corner: Point) -> None
 
 
 def reduce_along_lanes(nest: Nest, reduction: Reduction, corner: Point, lanes_axis: int) -> None:
-    """Each element of the result is reduced on its own, a vector of terms at a time."""
-    code, axis, point, lanes = nest.code, nest.phase.vector_axis, dict(corner), nest.machine.lanes
-    with ExitStack() as stack:
-        if axis is not None:
-            code.add("real totals[LANES] = {0};")
-            one = stack.enter_context(code.loop("one", lanes, nest.valid(axis, corner[axis])))
-            point[axis] = corner[axis] * lanes + one
-        code.add(f"vec acc = {nest.statements(lanes_axis, {lanes_axis: Index()}).number(reduction.neutral)};")
-        with nest.terms(lanes_axis) as term:
-            combined = nest.statements(lanes_axis, term).accumulated("acc", point | nest.with_lanes(term, lanes_axis))
-            valid = nest.valid(lanes_axis, term[lanes_axis])
-            code.add(f"acc = {combined};" if valid == str(lanes) else f"acc = FIRST({valid}) ? {combined} : acc;")
-        code.add(f"{'tile[0]' if axis is None else 'totals[one]'} = {reduction.how}_of_lanes(acc);")
-    if axis is not None:
-        code.add("tile[0] = LOAD_UNALIGNED(totals);")
+    """Each element of the result has a vector of accumulators. Those of a whole result vector are folded together."""
+    phase, code, axis, lanes = nest.phase, nest.code, nest.phase.vector_axis, nest.machine.lanes
+    rows, elements = nest.tile[0], 1 if axis is None else min(lanes, nest.length(axis))
+    each = dot_tile(rows, nest.length(axis), nest.machine)[1] if phase.is_product and axis is not None else 1
+    groups = ceil_div(elements, each)
+    start = nest.statements(lanes_axis, {lanes_axis: Index()}).number(reduction.neutral)
+    accumulators = {(m, one): f"acc{m}_{one}" for m in range(rows) for one in range(each)}
+
+    def add_terms(term: Point, inside: str) -> None:
+        statements = nest.statements(lanes_axis, term)
+        for (m, one), name in accumulators.items():
+            point = nest.inside(corner, phase.tile_axis, m)
+            if axis is not None:
+                point[axis] = corner[axis] * lanes + group * each + one
+                if any(0 < length % each <= one for length in nest.lengths(axis)):
+                    point[axis] = nest.clamped(point[axis], axis, None)
+            combined = statements.accumulated(name, point | nest.with_lanes(term, lanes_axis))
+            code.add(f"{name} = {combined if inside == str(lanes) else f'FIRST({inside}) ? {combined} : {name}'};")
+
+    code.add(f"vec folded[{rows}][LANES];")
+    with code.loop("group", groups, rolled=True) as group:
+        code.add(f"vec {', '.join(f'{name} = {start}' for name in accumulators.values())};")
+        valid = "1" if axis is None else nest.valid(axis, corner[axis])
+        with code.block("" if valid.isdigit() else f"if ({group * each} < {valid})"), nest.terms(lanes_axis) as term:
+            inside = nest.valid(lanes_axis, term[lanes_axis])
+            if inside != str(lanes) and len(accumulators) > 1:
+                with code.block(f"if ({inside} == LANES)"):
+                    add_terms(term, str(lanes))
+            with code.block("else" if inside != str(lanes) and len(accumulators) > 1 else ""):
+                add_terms(term, inside)
+        code.add(" ".join(f"folded[{m}][{group * each + one}] = {name};" for (m, one), name in accumulators.items()))
+    with code.loop("m", rows, rolled=True) as m:
+        fold = f"of_lanes(folded[{m}][0])" if axis is None else f"of_each(folded[{m}], {elements})"
+        code.add(f"tile[{m}] = {reduction.how}_{fold};")
+
+
+def combine_parts(nest: Nest, partial: Node, statements: Statements, point: Point) -> str:
+    """In a fixed order, so that no result depends on which worker ran a part."""
+    assert nest.phase.reduction
+    reduction, code = nest.phase.reduction, nest.code
+    code.add(f"{statements.type} total = {statements.number(reduction.neutral)};")
+    with code.loop("part", nest.memory.parts):
+        code.add(f"total = {COMBINED[reduction.how].format('total', statements.operand(whole(partial), point))};")
+    return "total"
 
 
 def load_transposed(nest: Nest, corner: Point, source_axis: int) -> None:
@@ -50,9 +81,10 @@ def load_transposed(nest: Nest, corner: Point, source_axis: int) -> None:
     axis, lanes = nest.phase.vector_axis, nest.machine.lanes
     assert axis is not None
     with nest.code.block("UNROLLED for (int one = 0; one < LANES; one++)"):
-        across = (corner[axis] * lanes + Index.variable("one", lanes)).clamped(nest.length(axis))
+        across = corner[axis] * lanes + Index.variable("one", lanes)
+        across = nest.clamped(across, axis, None) if nest.phase.extents[axis] % lanes else across
         point = {**corner, axis: across, source_axis: corner[source_axis] + nest.lane}
         nest.code.add(
             f"tile[one] = {nest.statements(axis, corner).operand(whole(nest.phase.nodes[0].args[0]), point)};"
         )
-    nest.code.add("transpose(tile);")
+    nest.code.add("TRANSPOSE(vec, LANES, tile)")

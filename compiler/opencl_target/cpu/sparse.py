@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.node import BINARY
-from backpass.compiler.opencl_target.cpu.nest import Nest
+from backpass.compiler.opencl_target.cpu.nest import Nest, steps_in
 from backpass.compiler.opencl_target.cpu.zeros import MASK_BITS
 from backpass.compiler.opencl_target.phase import ROWS, Operand, Point, Reduction, Skipping
 from backpass.compiler.opencl_target.profile import ceil_div
@@ -17,21 +17,23 @@ SAMPLED_LINES = 4
 
 
 def measure_density(nest: Nest, operand: Operand) -> str:
-    """Looks at a few of the operand's rows. Every worker looks at the same ones, and so takes the same path."""
-    code, axis = nest.code, nest.stored_along(operand)
+    """Looks at a few of the operand's rows. Parts that share tiles look at the same, and so take the same path."""
+    code, axis, phase = nest.code, nest.stored_along(operand), nest.phase
     assert axis is not None
     [across] = operand.loop_axes - {axis}
-    lines = min(SAMPLED_LINES, nest.length(across))
+    lines, first = (
+        min(SAMPLED_LINES, nest.length(across)),
+        "SHARE(now->blocks, part)" if phase.split_axis == ROWS else 0,
+    )
     code.add("vec seen = 0;")
-    with code.block(""):
-        if across == ROWS and nest.phase.split != "blocks":
-            code.add("ENTER_BLOCK(0)")
-        with code.loop("line", lines) as line, code.loop("v", nest.units(axis, axis)[0]) as vector:
-            point = {across: Index.of(f"min({line}, count - 1)", 0, lines, ["line"]) if across == ROWS else line}
-            point[axis] = vector
+    with code.block(f"if ({first} < SHARE(now->blocks, part + 1))" if first and not phase.batched else ""):
+        if across == ROWS and phase.split != "blocks":
+            code.add(f"ENTER_BLOCK({first})")
+        with code.loop("line", lines) as line, code.loop("v", *nest.units(axis, axis)) as vector:
+            point = {across: Index.of(f"min({line}, {nest.here(across)} - 1)", 0, lines - 1, ["line"]), axis: vector}
             value = nest.statements(axis, point).operand(operand, nest.with_lanes(point, axis))
             code.add(f"seen += {value} != 0 && FIRST({nest.valid(axis, vector)}) ? (vec)(1) : (vec)(0);")
-    return f"sum_of_lanes(seen) / {lines * nest.length(axis)}"
+    return f"sum_of_lanes(seen) / ({lines} * {nest.here(axis)})"
 
 
 def reduce_nonzero_terms(nest: Nest, reduction: Reduction, skipping: Skipping, corner: Point) -> None:
@@ -75,9 +77,9 @@ def _runs_of_terms(nest: Nest, summed: int) -> Iterator[tuple[Index, str]]:
         with nest.each_block():
             yield Index(), "count"
     else:
-        length = nest.length(summed)
-        with nest.code.loop("run", ceil_div(length, MASK_BITS)) as run:
-            yield run * MASK_BITS, f"min({MASK_BITS}, {length} - {run * MASK_BITS})"
+        here = nest.here(summed)
+        with nest.code.loop("run", ceil_div(nest.length(summed), MASK_BITS), steps_in(here, MASK_BITS)) as run:
+            yield run * MASK_BITS, f"min({MASK_BITS}, {here} - {run * MASK_BITS})"
 
 
 def _masks_along_terms(nest: Nest, operand: Operand, corner: Point, first: Index, terms: str) -> None:
@@ -85,16 +87,15 @@ def _masks_along_terms(nest: Nest, operand: Operand, corner: Point, first: Index
     code, lanes, across, [summed] = nest.code, nest.machine.lanes, nest.phase.tile_axis, nest.phase.reduced_axes
     assert across is not None
     with code.block("for (int m = 0; m < height; m++)"):
-        words = []
-        for start in range(0, min(MASK_BITS, nest.length(summed)), 32):
-            bits = []
-            for offset in range(start, start + 32, lanes):
-                vector = (divmod(first, lanes)[0] + offset // lanes).clamped(nest.units(summed, summed)[0])
-                point = {across: corner[across] + Index.variable("m", nest.tile[0]), summed: vector}
-                value = nest.statements(summed, point).operand(operand, nest.with_lanes(point, summed))
-                bits.append(f"NONZERO({value}, LANE_BITS << {offset - start})")
-            words.append(f"(ulong)or_of_lanes({' | '.join(bits)}) << {start}")
-        code.add(f"masks[m] = ({' | '.join(words)}) & ~0UL >> ({MASK_BITS} - {terms});")
+        bits = []
+        for offset in range(0, min(MASK_BITS, nest.length(summed)), lanes):
+            vector = divmod(first, lanes)[0] + offset // lanes
+            if any(0 < length % MASK_BITS <= offset for length in nest.lengths(summed)):
+                vector = nest.clamped(vector, summed, summed)
+            point = {across: corner[across] + Index.variable("m", nest.tile[0]), summed: vector}
+            value = nest.statements(summed, point).operand(operand, nest.with_lanes(point, summed))
+            bits.append(f"nonzero_lanes({value}) << {offset}")
+        code.add(f"masks[m] = ({' | '.join(bits)}) & ~0UL >> ({MASK_BITS} - {terms});")
 
 
 def _masks_across_terms(nest: Nest, operand: Operand, corner: Point, first: Index, terms: str) -> None:

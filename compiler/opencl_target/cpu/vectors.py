@@ -1,5 +1,7 @@
 """Statements on whole vectors. An access whose lanes do not lie side by side goes lane by lane."""
 
+import math
+
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.leaves import Input, Uniform
@@ -12,6 +14,7 @@ from backpass.compiler.opencl_target.statements import Lines, Statements
 from backpass.compiler.opencl_target.vectorise import is_row_major
 
 ROWS_AHEAD = 2
+DRAWN_AT_ONCE = 8  # vectors
 # Drivers call a library for these, which spills every register; ours are inlined.
 OWN_FUNCTIONS = (ew.exp, ew.log, ew.log1p, ew.tanh)
 
@@ -48,16 +51,33 @@ class VectorStatements(Statements):
         if start is None:
             return self._gather(node, row, at)
         if isinstance(node.op, Uniform):
+            if (drawn := self._drawn_ahead(node.op.site, start)) is not None:
+                return self.let(node, drawn)
             function = "uniform_blocks" if start.is_multiple_of(8) and self.machine.lanes >= 8 else "uniform_vector"
             return self.let(node, f"{function}(now, {node.op.site}, {start})")
         if not isinstance(node.op, Input):
             return self.let(node, "VECTOR({}, {})".format(*self.code.based(buffer, start)))
         # Shuffled rows are far apart, where no hardware prefetcher looks.
         ahead = Index.of(f"min({row + ROWS_AHEAD}, count - 1)", 0, 2, [])
-        self.code.add(f"PREFETCH({buffer} + {self.place(node, ahead, at)[1].split(['lane'])[0]}, 0);")
+        self.code.add(f"PREFETCH({buffer} + {self.place(node, ahead, at)[1].split(['lane'])[0]});")
         vector = f"LOAD_UNALIGNED({buffer} + {start})"
         # An input has no padding to read into.
         return self.let(node, vector) if self._all_valid else self._gather(node, row, at, vector)
+
+    def _drawn_ahead(self, site: int, start: Index) -> str | None:
+        """In the loops over a tile, wide vectors make the next few draws together."""
+        lanes, width, moving = self.machine.lanes, self.tile_width, start.split("mv")[1]
+        scales = {term.text: scale for term, scale in moving.terms}
+        fills_tile = scales.keys() == self.tile_loops and scales.get("v", lanes) == lanes and start.is_multiple_of(8)
+        if lanes != 16 or not fills_tile or math.prod(term.high + 1 for term, _ in moving.terms) < DRAWN_AT_ONCE:
+            return None
+        draws, (m, v) = self.code.name("draws"), (name if name in scales else 0 for name in "mv")
+        slot = f"({m} * {width} + {v}) % {DRAWN_AT_ONCE}"
+        self.code.declare(f"vec {draws}[{DRAWN_AT_ONCE}];")
+        self.code.add(
+            f"if ({slot} == 0) uniform_ahead(now, {site}, {start}, {v}, {width}, {scales.get('m', 0)}, {draws});"
+        )
+        return f"{draws}[{slot}]"
 
     def _gather(self, node: Node, row: Index, at: At, if_all_valid: str | None = None) -> str:
         element = self.load_index(node, row, at)
@@ -69,7 +89,7 @@ class VectorStatements(Statements):
         return self.named[element]
 
     def store(self, result: Operand, point: Point, value: str, operator: str = "=") -> None:
-        buffer, position = self.place(result.node, point.get(ROWS, Index()), result.at(point))
+        buffer, position = self.place(result.node, point.get(ROWS, Index()), self.at(result, point))
         start = self._start(result.node, position)
         by_lane = f"SCATTER((vec)({value}), {self.valid}, {buffer}[{position}] {operator})"
         if start is None:

@@ -47,12 +47,12 @@ def arrange(phases: list[Phase], machine: Machine, rows: int) -> Team:
             is_spread = tuning.split_products
         phase.split = "tiles" if is_spread else "blocks" if phase.batched else "alone"
         phase.group_tile = spread if is_spread else local
-        together += (phase.group_tile.cycles + LAUNCH * (is_spread and phase.batched)) * _rounds(phase)
-        cycles[phase] = phase.group_tile.cycles * (1 if is_spread else blocks_in_turn) * _rounds(phase)
+        together += (phase.group_tile.cycles + LAUNCH * (is_spread and phase.batched)) * phase.rounds
+        cycles[phase] = phase.group_tile.cycles * (1 if is_spread else blocks_in_turn) * phase.rounds
     for phase in _breaks_in_loops(cycles):
         phase.split, phase.group_tile = "tiles", spread_tiles[phase]
-        together += 2 * LAUNCH * _rounds(phase)
-    in_one_group = sum(tile.cycles * _rounds(phase) for phase, tile in alone.items())
+        together += 2 * LAUNCH * phase.rounds
+    in_one_group = sum(tile.cycles * phase.rounds for phase, tile in alone.items())
     fits_one_group = in_one_group < together + 3 * LAUNCH and any(phase.writes_variables for phase in phases)
     must_pause = in_one_group > LONGEST_LAUNCH or any(is_exchanged(node) for phase in phases for node in phase.stores)
     if must_pause or not (tuning.workers == 1 if tuning.workers else fits_one_group):
@@ -69,10 +69,6 @@ def _breaks_in_loops(cycles: dict[Phase, float]) -> list[Phase]:
     if sum(cycles[phase] for phases in inside for phase in phases) <= LONGEST_LAUNCH:
         return []
     return [max(phases, key=cycles.__getitem__) for phases in inside]
-
-
-def _rounds(phase: Phase) -> int:
-    return phase.loop.rounds if phase.loop else 1
 
 
 def _holds_up(phase: Phase, phases: list[Phase]) -> bool:
