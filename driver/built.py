@@ -1,6 +1,7 @@
 """A model that has been built: its modules, and the one state that they all work on."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from backpass import build
 from backpass.cache import compiled_once
@@ -18,8 +19,12 @@ from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
 from backpass.runtime.ranks.world import world
 from backpass.runtime.recovery import Diverged, RecoveringTrainer
+from backpass.runtime.repeated import RepeatedPrediction
 from backpass.runtime.streaming.numpy_engine import StreamingNumPyEngine
-from backpass.tuning import known_tuning
+from backpass.tuning import with_known_tuning
+
+if TYPE_CHECKING:
+    from backpass.runtime.opencl.engine import OpenCLEngine
 
 
 class Built:
@@ -33,14 +38,13 @@ class Built:
 
     def _use(self, request: Request, spec: ModelSpec, engine: Engine) -> None:
         self.request, self.run = request, Run(spec, engine)
+        self.repeated = RepeatedPrediction(self.run, cast("OpenCLEngine", engine)) if self.device.opencl else None
         self.energies = EnergyTools(request, self.run)
         self._trainers: dict[str, Trainer] = {"": RecoveringTrainer(self.run)}
 
     def _tuned(self, request: Request) -> Request:
         """A new run that brings no choices takes those that `backpass tune` found, and then keeps them."""
-        if self._keeps_tuning or request.profile is None:
-            return request
-        return replace(request, profile=replace(request.profile, tuning=known_tuning(request, self.device)))
+        return request if self._keeps_tuning else with_known_tuning(request, self.device)
 
     def trainer(self, settings: dict[str, dict[str, str]], on_ranks: bool = False) -> Trainer:
         """Other settings, by stage, make another module, which trains the same state. So do several ranks."""

@@ -212,8 +212,12 @@ class Model:
 
     def predict(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
-        arrays, _ = self._rows(data, self._predicted_from())
-        return self._with_labels(self._run.predict(arrays, _checked_seed(seed)))
+        repeated, seed = self._built.repeated, _checked_seed(seed)
+        if not (outputs := repeated and repeated.answer(data, seed)):
+            outputs = self._run.predict(self._rows(data, self._predicted_from())[0], seed)
+            if repeated:
+                repeated.notice(data, seed, outputs)
+        return self._with_labels(outputs)
 
     def predict_pieces(self, data: Data, seed: int | None = None) -> Iterator[dict[str, Array]]:
         """What `predict` gives, some rows at a time: for outputs that memory cannot hold."""

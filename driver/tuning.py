@@ -29,6 +29,10 @@ def known_tuning(request: Request, device: Device) -> Tuning:
         return Tuning()
 
 
+def with_known_tuning(request: Request, device: Device) -> Request:
+    return replace(request, profile=request.profile and replace(request.profile, tuning=known_tuning(request, device)))
+
+
 def remember(request: Request, device: Device, tuning: Tuning) -> Path:
     path = _file(request, device)
     path.parent.mkdir(parents=True, exist_ok=True)

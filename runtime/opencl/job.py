@@ -81,6 +81,16 @@ class OpenCLJob:
             done += len(some.rows)
 
     @device_errors()
+    def hand_over(self, clock: Clock, into: cl.Buffer) -> None:
+        """For a job of one batch, which from now on has a scratch of its own."""
+        self.state.prepare(self.loaded.copy)
+        self.begin(None)
+        self.scratch = self.queue.zero(self.queue.buffer(self.loaded.kernels.scratch_bytes(self.batch)))
+        [some] = self.feed.batches(clock, range(0, self.batch, self.batch))
+        fixed = (self.loaded.copy.buffer, self.sums_buffer, self.scratch, some.order)
+        self.launcher.hand_over((*fixed, into, *some.ports), some.clock, some.rows)
+
+    @device_errors()
     def sums(self) -> Sums:
         self.loaded.copy.read_ahead()
         totals = np.empty_like(self.zeros)

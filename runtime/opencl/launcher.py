@@ -1,5 +1,6 @@
 """Builds a routine's kernels, and enqueues the launches of a run."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
@@ -57,7 +58,8 @@ class Launcher:
         # Only PoCL's threads are known to share memory, and to keep running once they have started.
         self.is_team = device.is_cpu and device.is_pocl and kernels.items is None
         self.groups = {name: groups for run, _ in kernels.launches for name, groups in run}
-        self.team = None
+        self._proven: set[str] = set()
+        self.team, self._lock = None, threading.Lock()
         if self.is_team and side_by_side:
             self.groups = {"run": 1}
         elif self.is_team:
@@ -71,7 +73,7 @@ class Launcher:
         device, self.items = self.queue.device, 2 ** (most_items.bit_length() - 1)
         defines = (f"-DTEAM={int(self.is_team)}", f"-DITEMS={self.items}", *["-DSIDE_BY_SIDE"] * self.side_by_side)
         defines += rank_defines() if self.kernels.exchanges else ()
-        program = _program(device, self.kernels.source, input_types, defines)
+        self.program = program = _program(device, self.kernels.source, input_types, defines)
         self.built = {name: cl.Kernel(program, name) for name in self.groups}
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         allowed = min(cast(int, kernel.get_work_group_info(info, device.handle)) for kernel in self.built.values())
@@ -101,10 +103,25 @@ class Launcher:
         self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int = 1
     ) -> None:
         """Enqueues the batches that start at `rows`, and waits for nothing."""
-        at_once = self._waves_at_once(rows.step, lanes)
+        with self._lock:  # another thread must not change the arguments, or the scratch, between two launches
+            self._launch(fixed, ports, clock, rows, lanes)
+
+    def hand_over(self, buffers: Sequence[cl.Buffer], clock: Clock, rows: range) -> None:
+        """Has a team's kernel describe its first batch, in the buffer that takes the place of the counters."""
+        with self._lock:
+            self._set_arguments(buffers, clock, rows, 0)
+            self._enqueue("run", 1, 0)
+
+    def _set_arguments(self, buffers: Sequence[cl.Buffer], clock: Clock, rows: range, at_once: int) -> None:
         scalars = (clock.seed, clock.stream, clock.step, clock.epoch, clock.first_row, rows.start, rows.stop, rows.step)
         for kernel in self.built.values():
-            kernel.set_args(*fixed, self.counters, *ports, *scalars, at_once)
+            kernel.set_args(*buffers, *scalars, at_once)
+
+    def _launch(
+        self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int
+    ) -> None:
+        at_once = self._waves_at_once(rows.step, lanes)
+        self._set_arguments((*fixed, self.counters, *ports), clock, rows, at_once)
         firsts = self._first_waves(len(rows), at_once, scratch=fixed[2])
         if self.team:
             for first in firsts:
@@ -126,4 +143,8 @@ class Launcher:
     def _enqueue(self, name: str, groups: int, first_wave: int, lanes: int = 1) -> cl.Event:
         # Counted from 1, since PoCL builds a kernel once more for an offset of 0.
         sizes = (groups * self.items, 1, lanes), (self.items, 1, 1), (0, first_wave + 1, 0)
-        return cl.enqueue_nd_range_kernel(self.queue.handle, self.built[name], *sizes)
+        event = cl.enqueue_nd_range_kernel(self.queue.handle, self.built[name], *sizes)
+        if name not in self._proven:
+            event.wait()  # a driver may finish the build only now, and then only this event tells of a failure
+            self._proven.add(name)
+        return event

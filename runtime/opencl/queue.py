@@ -1,7 +1,6 @@
 """A device's command queue, and the buffers that go through it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from typing import Any
 
 import numpy as np
@@ -16,23 +15,26 @@ COPIED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 ZERO = np.zeros(1, np.uint32)
 
 
-@contextmanager
-def device_errors() -> Iterator[None]:
-    try:
-        yield
-    except cl.MemoryError as error:
-        advice = "close other programs that use it, or try a smaller batch"
-        raise DeviceError(f"the OpenCL device ran out of memory ({error}); {advice}") from error
-    except cl.Error as error:
-        raise DeviceError(f"the OpenCL driver failed: {error}") from error
+class device_errors(ContextDecorator):
+    """A class, since one made from a generator costs microseconds at every use."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, cl.MemoryError):
+            advice = "close other programs that use it, or try a smaller batch"
+            raise DeviceError(f"the OpenCL device ran out of memory ({error}); {advice}") from error
+        if isinstance(error, cl.Error):
+            raise DeviceError(f"the OpenCL driver failed: {error}") from error
 
 
 class Queue:
-    def __init__(self, device: OpenCLDevice) -> None:
+    def __init__(self, device: OpenCLDevice, timed: bool = False) -> None:
         self.device = device
         # A CPU's team is sized by how long its launches take.
-        timed: Any = cl.command_queue_properties.PROFILING_ENABLE if device.is_cpu else 0
-        self.handle = cl.CommandQueue(device.context, properties=timed)
+        properties: Any = cl.command_queue_properties.PROFILING_ENABLE if timed or device.is_cpu else 0
+        self.handle = cl.CommandQueue(device.context, properties=properties)
 
     def buffer(self, size: int, contents: Array | None = None, flags: int = COPIED) -> cl.Buffer:
         if contents is None:

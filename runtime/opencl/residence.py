@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -78,6 +79,8 @@ class DeviceCopy:
     def is_finite(self, names: Iterable[str]) -> bool:
         """Looks at the arrays where they lie, without turning them back into the user's layout."""
         with self._mapped() as arena:
+            if self.reading and np.isfinite(arena).all():  # quicker for a small one; but padding may hold anything
+                return True
             return all(
                 np.isfinite(piece).all() for name in names for piece in self.kernels.variables[name].stored(arena)
             )
@@ -92,6 +95,7 @@ class ResidentState(MutableMapping[str, Array]):
     def __init__(self, arrays: dict[str, Array]) -> None:
         self.arrays = dict(arrays)
         self.ahead: DeviceCopy | None = None
+        self.changes = 0
 
     def prepare(self, copy: DeviceCopy) -> None:
         """Brings a copy up to date, just before its routine runs."""
@@ -101,6 +105,7 @@ class ResidentState(MutableMapping[str, Array]):
                 copy.upload(self.arrays)
         if copy.writes:
             self.ahead, copy.reading = copy, None
+            self.changes += 1
 
     def snapshot(self) -> Callable[[], None]:
         arrays, newer = dict(self.arrays), self.ahead.back_up() if self.ahead else dict
@@ -109,6 +114,7 @@ class ResidentState(MutableMapping[str, Array]):
             if self.ahead:
                 self.ahead.made_from = None
             self.arrays, self.ahead = arrays | newer(), None
+            self.changes += 1
 
         return restore
 
@@ -126,13 +132,18 @@ class ResidentState(MutableMapping[str, Array]):
         self._catch_up(name)
         return self.arrays[name]
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.arrays else default
+
     def __setitem__(self, name: str, value: Array) -> None:
         self._catch_up(name)
         self.arrays[name] = value
+        self.changes += 1
 
     def __delitem__(self, name: str) -> None:
         self._catch_up(name)
         del self.arrays[name]
+        self.changes += 1
 
     def __contains__(self, name: object) -> bool:
         return name in self.arrays
