@@ -59,7 +59,7 @@ def gradcheck(
         run = Run(spec, make_engine(found, new_state(spec, seed)))
         rows = random_rows(spec, ROWS, random) if data is None else data
         run.learn_data_means(Dataset(spec, rows))
-        few = Dataset(spec, {name: np.asarray(rows[name])[:ROWS] for name in rows if name in spec.inputs})
+        few = Dataset(spec, {name: np.asarray(rows[name][:ROWS]) for name in rows if name in spec.inputs})
         few.require(spec.stages[number].needs, "the objective")
         checks += _check_stage(run, number, few, random)
     return checks

@@ -1,28 +1,19 @@
 """Searches for a tuning that trains one model clearly faster than the scheduler's own choices do."""
 
 import statistics
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from backpass import build
 from backpass.candidates import Candidate, neighbours
 from backpass.compiler import pipeline
 from backpass.compiler.opencl_target.profile import Tuning
-from backpass.random_rows import random_rows
-from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.errors import DataError, DeviceError, TrainingError
-from backpass.runtime.core.functions import Array
-from backpass.runtime.core.spec import ModelSpec
-from backpass.runtime.devices import find_device
+from backpass.runtime.core.errors import DeviceError
+from backpass.trial_setup import Setup, trial_rows
 from backpass.trials import Trials
 from backpass.tuning import remember
 
-BATCHES = 32  # in an epoch of a trial
-MOST_ROWS = 2**14  # unless one batch is more
 CLEARLY = 0.95  # of the default's time
 WRONG = "its results differ from the default's"
 
@@ -34,33 +25,14 @@ class Outcome:
     path: Path
 
 
-def tune(
-    source: str,
-    filename: str = "<model>",
-    *,
-    consts: Mapping[str, Any] | None = None,
-    data: Mapping[str, Any] | None = None,
-    device: str = "auto",
-    schedule: str | None = None,
-    dtype: str = "float32",
-    batch: int | None = None,
-    tell: Callable[[str], object] = lambda message: None,
-) -> Outcome:
-    found = find_device("opencl" if device == "auto" else device)
-    profile = build.profile_of(found, schedule)
-    if profile is None:
-        raise DeviceError("NumPy has no kernels to tune; choose an OpenCL device")
-    request = pipeline.Request(source, filename, build.as_sources(consts), dtype=dtype, profile=profile)
-    stages = build.check(source, filename, consts).stages
-    if not stages:
-        raise TrainingError(f"{filename} has no train block, so it has no training step to tune")
-    if batch is not None:
-        request = replace(request, settings=dict.fromkeys(stages, {"batch": str(batch)}))
+def tune(setup: Setup, tell: Callable[[str], object] = lambda message: None) -> Outcome:
+    request, found, data = setup
+    assert request.profile
     default = Candidate.compiled(request, {})
     batch = max(stage.batch for stage in default.spec.stages)
-    search = _Search(request, Trials(found, default, _rows(default.spec, data, batch)), [default], tell)
+    search = _Search(request, Trials(found, default, trial_rows(default.spec, data)), [default], tell)
     tell(f"device: {found.label}")
-    for changes in neighbours(profile, batch, has_real_rows=data is not None):
+    for changes in neighbours(request.profile, batch, has_real_rows=data is not None):
         search.enter(changes)
     winner = search.winner()
     return Outcome(search.candidates, winner, remember(request, found, Tuning(**winner.changes)))
@@ -112,19 +84,3 @@ def _passes(candidate: Candidate, check: Callable[[Candidate], bool]) -> bool:
     except DeviceError as error:
         candidate.fault = str(error)
     return candidate.fault is None
-
-
-def _rows(spec: ModelSpec, data: Mapping[str, Any] | None, batch: int) -> dict[str, Array]:
-    """Whole batches, in the types that the kernels read, so that no turn spends its time on converting them."""
-    count = batch * max(1, min(BATCHES, MOST_ROWS // batch))
-    given = random_rows(spec, count, np.random.default_rng(0)) if data is None else data
-    dataset = Dataset(spec, given)
-    if not dataset.rows:
-        raise DataError("the data has no rows")
-    dataset.require([name for stage in spec.stages for name in stage.needs], "training")
-    picked = np.resize(np.random.default_rng(0).permutation(dataset.rows), count)
-    rows = {name: dataset.array(name)[picked] for name in dataset.given}
-    for name in rows:
-        if spec.inputs[name].optional:
-            rows[name] = np.where(dataset.array(f"{name}/known")[picked], rows[name], np.nan)
-    return rows

@@ -11,6 +11,7 @@ from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
 from backpass.runtime.core.errors import TrainingError
 from backpass.runtime.devices import NUMPY, find_device
+from backpass.trial_setup import set_up
 from backpass.trials import Trials
 from backpass.tuning import known_tuning, remember
 
@@ -106,7 +107,7 @@ def tune(monkeypatch):
 
         monkeypatch.setattr(Trials, "race", race)
         monkeypatch.setattr(tuner, "neighbours", lambda *_, **__: [{"tile_elements": 256}, {"block_rows": 3}])
-        return tuner.tune(SOURCE, device="opencl", schedule="cpu")
+        return tuner.tune(set_up(SOURCE, device="opencl", schedule="cpu"))
 
     return run
 
@@ -134,7 +135,7 @@ def test_a_wrong_candidate_never_wins(tune, monkeypatch, fault):
 
 def test_a_model_that_does_not_train_is_refused():
     with pytest.raises(TrainingError, match="no train block"):
-        tuner.tune("input x: real\noutput y = 2 * x\n")
+        set_up("input x: real\noutput y = 2 * x\n")
 
 
 @pytest.mark.parametrize("style", ["cpu", "gpu"])

@@ -6,6 +6,7 @@ import statistics
 from backpass.cli import options
 from backpass.cli.models import read_with_data
 from backpass.cli.printing import print_table, tell
+from backpass.trial_setup import Setup, set_up
 from backpass.tuner import tune
 
 
@@ -17,9 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def read_setup(args: argparse.Namespace) -> Setup:
     program, data = read_with_data(args)
-    outcome = tune(
+    return set_up(
         program.source,
         program.filename,
         consts=program.consts,
@@ -28,8 +29,11 @@ def run(args: argparse.Namespace) -> int:
         schedule=args.schedule,
         dtype=args.dtype or program.dtype,
         batch=args.batch,
-        tell=tell,
     )
+
+
+def run(args: argparse.Namespace) -> int:
+    outcome = tune(read_setup(args), tell)
     rows = [("candidate", "microseconds a step", "")]
     for each in outcome.candidates:
         time = f"{statistics.median(each.seconds) * 1e6:,.1f}" if each.seconds else "-"
