@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
+from timeit import timeit
 
 import numpy as np
 
@@ -21,19 +22,23 @@ from benchmarks.images import DEBIAN_FASHION_MNIST, load_images
 LONGEST_TURN = 600  # seconds
 
 
-def seconds(work: Callable[[], object]) -> float:
-    """Until the slowest rank is done. One that waits sleeps, so that it takes nothing from the others."""
+def seconds(work: Callable[[], float]) -> float:
+    """Of the slowest rank. One that waits sleeps, so that it takes nothing from the others."""
     world().gather(None)
-    started = time.perf_counter()
-    work()
-    taken = time.perf_counter() - started
+    taken = work()
     world().all_arrive(LONGEST_TURN)
     return max(world().gather(taken))
 
 
-def add_up_repeatedly(array: np.ndarray, times: int) -> None:
-    for _ in range(times):
-        world().add_up(array)
+def seconds_a_step(model: backpass.Model, data: dict[str, np.ndarray], steps: int, ranks: bool) -> float:
+    """After the first epoch, which also has the ranks agree on their state."""
+    ends = {}
+    model.fit(data, progress=lambda at: ends.update({at.epoch: time.perf_counter()}), ranks=ranks, epochs=EPOCHS)
+    return (max(ends.values()) - min(ends.values())) / ((EPOCHS - 1) * steps)
+
+
+def seconds_a_sum(array: np.ndarray, times: int) -> float:
+    return timeit(partial(world().add_up, array), number=times) / times
 
 
 def main() -> None:
@@ -57,15 +62,15 @@ def main() -> None:
     if (shared := ranks.shared_memory(gradients.nbytes)) is not None:
         sums["the sum in shared memory"] = shared.view(np.float32)
     work = {
-        "a step on 1 rank": lambda: ranks.rank or alone.fit(data, epochs=EPOCHS),
-        f"a step on {ranks.size} ranks": lambda: together.fit(data, ranks=True, epochs=EPOCHS),
+        "a step on 1 rank": lambda: 0 if ranks.rank else seconds_a_step(alone, data, steps, False),
+        f"a step on {ranks.size} ranks": partial(seconds_a_step, together, data, steps, True),
     }
     for name, array in sums.items():
-        work[f"{name} of {array.nbytes / 1e6:.1f} MB"] = partial(add_up_repeatedly, array, EPOCHS * steps)
+        work[f"{name} of {array.nbytes / 1e6:.1f} MB"] = partial(seconds_a_sum, array, steps)
     times = {name: [] for name in work}
     for _ in range(options.turns + 1):
         for name, each in work.items():
-            times[name].append(seconds(each) / (EPOCHS * steps))
+            times[name].append(seconds(each))
     one, several, *_ = (turns[1:] for turns in times.values())  # the first turn builds the kernels
     ratios = [a / b for a, b in zip(one, several, strict=True)]
     if ranks.rank == 0:

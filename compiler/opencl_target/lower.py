@@ -25,6 +25,7 @@ from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import Contract, Reduce, Softmax, batch_mean, keeping, reduce
 from backpass.compiler.ir.tables import PutRows
 from backpass.compiler.opencl_target.primitives import Copy, copy, without_unit_axes
+from backpass.compiler.opencl_target.reciprocals import with_reciprocals
 from backpass.compiler.opencl_target.tables import reading_ahead, scatters_for, totals_by_index
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.rewrite import Rewriter
@@ -169,6 +170,7 @@ def _accumulated(name: str, mean: Node) -> dict[str, Node]:
 
 def lower(routine: Routine) -> list[Node]:
     """The copies that deliver the routine's results."""
+    routine = with_reciprocals(routine)
     writes = dict(routine.writes)
     for name, mean in routine.means.items():
         writes |= _accumulated(name, mean)

@@ -32,13 +32,18 @@ class OpenFile:
             for start, size in zip(starts, sizes, strict=True):
                 os.posix_fadvise(self.file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
         left = into.reshape(-1).view(np.uint8).data
+        for start, size in zip(starts, sizes, strict=True):
+            while size:
+                if not (count := self._read_at(start, left[:size])):
+                    raise DataError(f"{self.name} was cut short while it was in use")
+                left, start, size = left[count:], start + count, size - count
+
+    def _read_at(self, start: int, into: memoryview) -> int:
+        if hasattr(os, "preadv"):  # which lets threads read at once; Windows has none
+            return os.preadv(self.file.fileno(), [into], start)
         with self.lock:
-            for start, size in zip(starts, sizes, strict=True):
-                self.file.seek(start)
-                while size:
-                    if not (count := self.file.readinto(left[:size])):
-                        raise DataError(f"{self.name} was cut short while it was in use")
-                    left, size = left[count:], size - count
+            self.file.seek(start)
+            return self.file.readinto(into)
 
 
 class FileArray(LazyArray):

@@ -1,6 +1,7 @@
 """Cuts a pass over the rows into pieces, and reads the next one while the device works on this one."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from backpass.runtime.streaming.file_array import FileArray
 
 USUAL_BYTES, MOST_BYTES = 2**23, 2**28
 SHARE_OF_ROOM = 0.2  # for each of two pieces
+# A CPU's whole team waits while one of its cores copies rows, so several copy at once.
+COPIERS = min(4, os.cpu_count() or 1)
 INDEX_BYTES = 32  # for each row of a piece, while it is sorted
 
 
@@ -52,6 +55,7 @@ class Pieces:
         self.longest_span = max(int(most_rows) - batch + 1, 1)
         self.usual_span = min(max(USUAL_BYTES // size, 8 * batch), self.longest_span // 4 + 1)  # with no window to fit
         self.reader = ThreadPoolExecutor(1, "backpass-reader")
+        self.copiers = ThreadPoolExecutor(COPIERS, "backpass-copier")
         self.current: Piece | None = None
         self.next: Piece | None = None
 
@@ -89,8 +93,14 @@ class Pieces:
         wanted = np.asarray(self.data.places(np.r_[place] if self.order is None else self.order[place]))
         ascending, order = wanted.argsort(), np.empty(len(wanted), np.int32)
         order[ascending] = np.arange(len(wanted), dtype=np.int32)
-        for array, target in zip(self.arrays, into, strict=True):
-            _read_rows(array, wanted[ascending], target[: len(wanted)])
+        rows = wanted[ascending]
+
+        def read(first: int) -> None:
+            for array, target in zip(self.arrays, into, strict=True):
+                _read_rows(array, rows[first : first + share], target[first : min(first + share, len(rows))])
+
+        share = math.ceil(len(rows) / COPIERS)
+        list(self.copiers.map(read, range(0, len(rows), share)))
         return order
 
 
