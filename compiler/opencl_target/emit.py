@@ -35,7 +35,6 @@ class Wave:
     by_blocks: list[tuple[int | None, list[Function]]]  # runs of functions, with their rounds if they are a loop
     by_tiles: list[Function]
     by_ranges: list[Function]
-    copies: list[Function]
     alone: list[Function]
     block_groups: int
     local_elements: int
@@ -59,16 +58,13 @@ def _function(phase: Phase, number: int, plan: Plan) -> Function:
 
 
 def _wave(functions: list[Function], plan: Plan) -> Wave:
-    copies, blocks, ranges, tiles, alone = (
-        [each for each in functions if each.phase.split == how] for how in get_args(Split)
-    )
+    blocks, ranges, tiles, alone = ([each for each in functions if each.phase.split == how] for how in get_args(Split))
     runs = groupby(blocks, lambda each: each.phase.loop if each.phase.loop in plan.waves.within_a_wave else None)
     return Wave(
         functions,
         [(loop and loop.rounds or None, list(run)) for loop, run in runs],
         tiles,
         ranges,
-        copies,
         alone,
         ceil_div(plan.rows, plan.team.block_rows) if blocks else 0,
         max([4, *(gpu.local_elements(each.phase, plan.machine) for each in functions)]),

@@ -71,12 +71,7 @@ class Memory:
         self.outputs: dict[str, Node] = {}
         # A row that is looked up at random should be one piece of memory.
         tables = {place_of(phase.stores[0]) for phase in phases if phase.reduction and phase.reduction.is_scatter}
-        private: VectorAxes = {
-            node: phase.vector_axis
-            for phase in phases
-            if phase.split == "copies" or phase.is_first_half
-            for node in phase.stores
-        }
+        private: VectorAxes = {phase.stores[0]: phase.vector_axis for phase in phases if phase.is_first_half}
         layouts = {**private, **layouts}
         # Values that the ranks add up lie side by side, so that each exchange is of one piece of memory.
         exchanged = [node for phase in phases for node in phase.stores if is_exchanged(node)]

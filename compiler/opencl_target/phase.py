@@ -17,9 +17,9 @@ from backpass.compiler.opencl_target.primitives import ScatterTouched, destinati
 #: A loop axis is a position in `Phase.extents`, or this.
 ROWS = -1
 Point = Mapping[int, Index]
-#: Each part of a step takes: all, into a copy of its own; whole blocks of rows; a range of one axis, the same in every
-#: phase; or some of the tiles. Or the first part does it all. Within a wave, phases run in this order.
-Split = Literal["copies", "blocks", "ranges", "tiles", "alone"]
+#: Each part of a step takes whole blocks of rows; a range of one axis, the same in every phase; or some of the tiles.
+#: Or one part does it all. Within a wave, phases run in this order.
+Split = Literal["blocks", "ranges", "tiles", "alone"]
 REDUCTIONS = (Reduce, Contract, BatchMean, Scatter)
 
 
@@ -111,7 +111,6 @@ class Phase:
     split_axis: int | None = None
     owned: dict[Hashable, int | None] = field(default_factory=dict)  # by place, the axis that a part has one range of
     partial: Node | None = None  # each part's result for its own terms, which this phase has only to combine
-    whole: "Phase | None" = None  # that it is the second half of
     tile: tuple[int, int] = (1, 1)  # on a CPU: elements of `tile_axis`, by vectors
     skipping: Skipping | None = None
     group_tile: GroupTile = GroupTile()

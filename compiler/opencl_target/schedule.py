@@ -69,5 +69,5 @@ def summary(phase: Phase, machine: Machine) -> str:
     if phase.skipping:
         words.append("skips zeros")
     ranges = "its terms" if phase.is_first_half else f"axis {phase.split_axis}"
-    splits = {"alone": "one worker", "copies": "a copy for each part", "ranges": f"split along {ranges}"}
+    splits = {"alone": "one worker", "ranges": f"split along {ranges}"}
     return ", ".join([*words, splits.get(phase.split, f"split by {phase.split}")])

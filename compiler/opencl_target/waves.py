@@ -21,8 +21,6 @@ class Repeat:
 
 def _same_part(earlier: Phase, later: Phase, place: Place) -> bool:
     """Whether each element that both touch is touched by one part alone, which runs them in this order."""
-    if earlier.split == "copies":
-        return place in earlier.stores
     if earlier.split == later.split in ("blocks", "alone"):
         return True
     is_in_order = (earlier.split, later.split) != ("ranges", "blocks")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import backpass
@@ -83,3 +84,17 @@ def test_two_processes_fill_the_kernel_cache_at_once(tmp_path):
     racers = [subprocess.Popen(command, env=cold, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert [racer.communicate(timeout=120)[0] for racer in racers] == ["[2. 4.]\n"] * 2
     assert subprocess.check_output(command, env=cold, text=True, timeout=120) == "[2. 4.]\n"
+
+
+def test_a_kernel_that_fails_at_its_first_launch_is_an_error(monkeypatch):
+    """PoCL links a kernel only then, and tells of a failure through the launch's event alone."""
+
+    def failing(queue, *_):
+        event = cl.UserEvent(queue.context)
+        event.set_status(-1)
+        return event
+
+    model = backpass.compile("input x: real\noutput y = 3 * x\n", device="opencl")
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", failing)
+    with pytest.raises(backpass.DeviceError, match="driver failed"):
+        model.predict({"x": [1.0]})

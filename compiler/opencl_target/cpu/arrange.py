@@ -63,24 +63,19 @@ def _cheapest_for(workers: int, sharing: Sharing, cost: Callable[[Strategy], flo
         return best
     dimensions = sharing.heaviest_dimensions(workers)
     if by_weights:
-        return replace(best, order=(*dimensions[::2], By.TILES, By.ROWS_AND_THEIR_SUMS), own_inputs=True)
+        return replace(best, order=(*dimensions[::2], By.TILES, By.ROWS_AND_THEIR_SUMS))
     ways = [*dimensions[:MOST_DIMENSIONS], By.TILES] if by_weights is None else []
-    block_rows = {best.block_rows, _by_rows(sharing, 1).block_rows}
-    while cost(better := min(_neighbours(best, ways, sorted(block_rows)), key=cost)) < cost(best):
+    while cost(better := min(_neighbours(best, ways, sharing), key=cost)) < cost(best):
         best = better
     return best
 
 
-def _neighbours(strategy: Strategy, ways: list[Hashable], block_rows: list[int]) -> Iterator[Strategy]:
-    *owned, _ = strategy.order
+def _neighbours(strategy: Strategy, ways: list[Hashable], sharing: Sharing) -> Iterator[Strategy]:
+    *owned, rows = strategy.order
     yield replace(strategy, order=(*owned, By.ROWS_AND_THEIR_SUMS))
-    yield replace(strategy, own_inputs=not strategy.own_inputs)
-    yield replace(strategy, own_weights=not strategy.own_weights)
-    yield from (replace(strategy, block_rows=each) for each in block_rows)
-    for by in ways:
-        if by not in owned:
-            order = (*owned, by, strategy.order[-1])
-            yield from (replace(strategy, order=order, own_inputs=own) for own in (False, True))
+    yield from (replace(strategy, order=(*owned, by, rows)) for by in ways if by not in owned)
+    if sharing.rows <= FEWEST_BLOCK_ROWS:  # as one block, a few rows read each weight only once
+        yield replace(strategy, block_rows=_by_rows(sharing, 1).block_rows)
 
 
 def _block_rows(rows: int, workers: int, chosen: int | None) -> int:

@@ -18,8 +18,6 @@ from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import Lines, Statements
 from backpass.compiler.opencl_target.vectorise import place_of
 
-CACHED_WEIGHTS = 2**18  # bytes
-
 
 def steps_in(length: str, step: int) -> str:
     return (
@@ -129,13 +127,7 @@ class Nest:
         axes = sorted(range(len(phase.shape)), key=lambda axis: axis != phase.vector_axis)
         counts = [ceil_div(self.units(axis, phase.vector_axis)[0], steps.get(axis, 1)) for axis in axes]
         corner: dict[int, Index] = {}
-        # Weights that stay in the cache let each block be finished while it is there too.
-        weights = math.prod(self.length(axis) for axis in range(len(phase.extents))) * self.machine.item_bytes
-        loops_over_blocks = phase.batched and phase.split in ("copies", "ranges")
-        blocks_first = not phase.is_product or weights <= CACHED_WEIGHTS
         with ExitStack() as stack:
-            if loops_over_blocks and blocks_first:
-                stack.enter_context(self.each_block())
             if phase.split == "tiles":
                 total = f"{math.prod(counts)}{' * now->blocks' * phase.batched}"
                 bounds = f"u = SHARE({total}, part), last = SHARE({total}, part + 1)"
@@ -151,7 +143,7 @@ class Nest:
             if phase.batched:
                 if phase.split == "tiles":
                     code.add("ENTER_BLOCK(u % now->blocks)")
-                elif loops_over_blocks and not blocks_first:
+                elif phase.split == "ranges":
                     stack.enter_context(self.each_block())
                 (most, here), step = self.units(ROWS, phase.vector_axis), steps.get(ROWS, 1)
                 corner[ROWS] = stack.enter_context(code.loop("ir", ceil_div(most, step), steps_in(here, step))) * step

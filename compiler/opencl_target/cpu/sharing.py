@@ -8,9 +8,9 @@ from enum import Enum
 from backpass.compiler.ir.node import Node
 from backpass.compiler.opencl_target.cpu.accesses import Access, Accesses, accesses_of, dimensions, flattened
 from backpass.compiler.opencl_target.phase import ROWS, Phase, Split
-from backpass.compiler.opencl_target.primitives import Partial, destination, squeezed
+from backpass.compiler.opencl_target.primitives import Partial, squeezed
 from backpass.compiler.opencl_target.profile import Machine, ceil_div
-from backpass.compiler.opencl_target.vectorise import Place, is_row_major, place_of
+from backpass.compiler.opencl_target.vectorise import Place, place_of
 from backpass.compiler.opencl_target.waves import Waves
 
 # In the cycles that `vectorise` counts.
@@ -35,8 +35,6 @@ class Strategy:
     order: tuple[Hashable, ...]
     workers: int
     block_rows: int
-    own_inputs: bool = False  # whether each part gathers all rows for itself
-    own_weights: bool = False  # whether each part transposes weights for itself
 
 
 class Sharing:
@@ -58,21 +56,17 @@ class Sharing:
     def shared_out(self, strategy: Strategy) -> dict[Phase, Accesses]:
         """New phases, with what each touches."""
         result: dict[Phase, Accesses] = {}
-        for phase in self.phases:
-            accesses = self.accesses[phase]
+        for phase, accesses in self.accesses.items():
             split, axis = self._split(phase, strategy, may_sum=True)
             if axis in phase.reduced_axes:
-                first, phase, accesses = _halves(phase, accesses, strategy.workers)
-                result |= [_placed(*first, split, axis)]
-                split, axis = self._split(phase, strategy, may_sum=False)
-            result |= [_placed(phase, accesses, split, axis)]
+                first, second = _halves(phase, accesses, strategy.workers)
+                result |= [_placed(*first, split, axis), _placed(*second, *self._split(phase, strategy, may_sum=False))]
+            else:
+                result |= [_placed(phase, accesses, split, axis)]
         return result
 
     def _split(self, phase: Phase, strategy: Strategy, may_sum: bool) -> tuple[Split, int | None]:
         is_scatter = bool(phase.reduction and phase.reduction.is_scatter)
-        if strategy.own_inputs and _only_gathers(phase):
-            return "copies", None
-        original = phase.whole or phase
         axes = [*range(len(phase.extents if may_sum else phase.shape))]
         for by in strategy.order if strategy.workers > 1 and not is_scatter else ():
             if by is By.TILES and may_sum and phase.is_product and phase.shape and phase.cycles > WORTH_A_WAVE:
@@ -82,13 +76,12 @@ class Sharing:
             if by is By.ROWS_AND_THEIR_SUMS and may_sum and ROWS in phase.reduced_axes:
                 return "ranges", ROWS
             for axis in axes:
-                if self.dimension[original, axis] == by and self._can_own(phase, axis, strategy.workers):
+                if self.dimension[phase, axis] == by and self._can_own(phase, axis, strategy.workers):
                     return "ranges", axis
         if phase.batched:
             return "blocks", ROWS
-        if strategy.own_weights and phase.transposes is not None and not phase.loop:
-            return "copies", None
-        return "tiles" if strategy.workers > 1 and phase.shape and phase.cycles > WORTH_SPLITTING else "alone", None
+        cycles = phase.cycles if may_sum else phase.finishing + strategy.workers * phase.vectors
+        return "tiles" if strategy.workers > 1 and phase.shape and cycles > WORTH_SPLITTING else "alone", None
 
     def cycles(self, strategy: Strategy) -> float:
         phases = self.shared_out(strategy)
@@ -101,7 +94,7 @@ class Sharing:
         """The cycles of the worker that has most."""
         blocks = ceil_div(self.rows, strategy.block_rows)
         cycles = phase.cycles
-        if phase.is_product and phase.batched and not phase.whole:
+        if phase.is_product and phase.batched and not phase.partial:
             cycles += blocks * RELOADING * math.prod(phase.extents) / self.machine.lanes
         if phase.split_axis == ROWS:
             return cycles * ceil_div(blocks, strategy.workers) / blocks
@@ -123,12 +116,11 @@ class Sharing:
                 theirs, ours = _share(writer, stored, is_one_block), _share(phase, access, is_one_block)
                 if isinstance(access.node.op, Partial):
                     share = (workers - 1) / (1 if ours == "alone" else workers)
-                elif writer.split == "copies" or (theirs == ours and ours is not None):
+                elif theirs == ours and ours is not None:
                     continue
                 else:
-                    share = (1 if ours in (None, "alone") else 1 / workers) * (
-                        1 if theirs == "alone" else 1 - 1 / workers
-                    )
+                    share = 1 if ours in (None, "alone") else 1 / workers
+                    share *= 1 if theirs == "alone" else 1 - 1 / workers
                 rounds = phase.rounds if writer.loop else 1
                 fetched.setdefault(place, {})[ours] = share * self._lines(access.node) * rounds
         # What is read whole is then at hand for any other reader.
@@ -148,14 +140,7 @@ def _share(phase: Phase, access: Access, is_one_block: bool) -> Hashable:
     return None if axis is None else access.axes.get(axis)
 
 
-def _only_gathers(phase: Phase) -> bool:
-    is_temporary = not any(destination(node) or is_row_major(node) for node in phase.stores)
-    return (
-        phase.batched and not (phase.reduction or phase.loop) and is_temporary and all(map(is_row_major, phase.reads))
-    )
-
-
-def _halves(phase: Phase, accesses: Accesses, parts: int) -> tuple[tuple[Phase, Accesses], Phase, Accesses]:
+def _halves(phase: Phase, accesses: Accesses, parts: int) -> list[tuple[Phase, Accesses]]:
     """Each part reduces its own terms. A second phase combines their results, and has the epilogue."""
     assert phase.reduction
     total = phase.reduction.node
@@ -164,17 +149,15 @@ def _halves(phase: Phase, accesses: Accesses, parts: int) -> tuple[tuple[Phase, 
     partial.origin = total.origin
     access = Access(partial, {axis: axis for axis in phase.output_axes})
     first = replace(phase, nodes=[partial], stores=[partial], cycles=phase.cycles - phase.finishing + phase.vectors)
-    second = replace(phase, whole=phase, partial=partial, cycles=phase.finishing + parts * phase.vectors)
-    return (first, Accesses(accesses.terms, [], [access])), second, Accesses([access], accesses.others, accesses.stores)
+    second = replace(phase, partial=partial, cycles=phase.finishing + parts * phase.vectors)
+    return [(first, Accesses(accesses.terms, [], [access])), (second, accesses._replace(terms=[access]))]
 
 
 def _placed(phase: Phase, accesses: Accesses, split: Split, axis: int | None) -> tuple[Phase, Accesses]:
     reads = {each.node: phase.reads.get(each.node, True) for each in (*accesses.terms, *accesses.others)}
     owned: dict[Hashable, int | None] = {}
     for each in flattened(accesses):
-        place, own = (
-            place_of(each.node),
-            None if axis is None or isinstance(each.node.op, Partial) else each.axes.get(axis),
-        )
+        place, is_whole = place_of(each.node), axis is None or isinstance(each.node.op, Partial)
+        own = None if is_whole else each.axes.get(axis or 0)
         owned[place] = own if owned.get(place, own) == own else None
     return replace(phase, split=split, split_axis=axis, reads=reads, owned=owned), accesses

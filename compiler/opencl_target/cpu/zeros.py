@@ -14,7 +14,7 @@ FEWEST_TERMS = 24
 FEWEST_VECTORS, MOST_VECTORS = 4, 8
 TILE_LENGTH = 64
 # Each term that is not skipped loads every vector that it adds, where a register tile loads it once for many rows.
-BREAK_EVEN_DENSITY = 0.56
+BREAK_EVEN_DENSITY = 0.62
 
 
 def may_be_sparse(node: Node, depth: int = 6) -> bool:
