@@ -5,6 +5,8 @@ import os
 import warnings
 from collections.abc import Callable
 from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +15,12 @@ from backpass import build
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.elaborate.stages import SETTINGS
-from backpass.compiler.ir.node import Node
+from backpass.compiler.ir.elementwise import sigmoid
+from backpass.compiler.ir.node import REAL, Node
 from backpass.compiler.ir.program import Program, inputs_of
+from backpass.compiler.ir.reductions import Softmax
 from backpass.compiler.pipeline import Request
-from backpass.model import compile
+from backpass.model import compile, load
 from backpass.outline import Input, Outline, outline_of
 from backpass.runtime.core.errors import CompileError, DataError, Error
 from backpass.runtime.core.functions import Array
@@ -38,6 +42,8 @@ with needing("sklearn", "backpass.sklearn", ImportError):
 __all__ = ["Classifier", "Regressor", "Transformer"]
 
 UNCONVERTED = [np.float64, np.float32, np.uint8]  # anything else becomes the first
+#: The outputs that could be the answer, each with its rank. The lowest is taken.
+Ranks = dict[str, int]
 
 
 class Mismatch(DataError, ValueError):
@@ -70,6 +76,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self._overrides = self._overrides | params
         super().set_params(**own)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Holds the model as a saved file. A model's own pickle asks for the one device that "auto" once chose."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            with TemporaryDirectory() as folder:
+                self.model_.save(path := Path(folder, "model"))
+                state["model_"] = path.read_bytes()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state:
+            with TemporaryDirectory() as folder:
+                (path := Path(folder, "model")).write_bytes(state["model_"])
+                self.model_ = load(path, self.device)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -109,8 +131,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         given = {name: value for name, value in self._overrides.items() if value is not None}
         return {name: given.pop(name) for name in outline.consts if name in given}, given
 
-    def _fit(self, data: dict[str, Any], choose: Callable[[Program], list[str]]) -> Program:
-        """`choose` gives the outputs that could be the answer. All is checked before any training."""
+    def _fit(self, data: dict[str, Any], rank: Callable[[Program], Ranks]) -> Program:
+        """All is checked before any training."""
         request = self._request()
         outline = outline_of(request)
         for name in data.keys() - outline.inputs:
@@ -120,7 +142,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         consts = build.with_sizes(Request(request.source, request.filename, build.as_sources(consts)), data)
         request = Request(request.source, request.filename, consts)
         program = pipeline.elaborated(request, pipeline.parse(request))
-        self.output_, self._features = self._output_among(choose(program), program), self.x_input
+        self.output_, self._features = self._output_among(rank(program), program), self.x_input
         seed: Any = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -134,13 +156,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model_ = model
         return program
 
-    def _output_among(self, suitable: list[str], program: Program) -> str:
-        usable = [
-            name for name in suitable if set(inputs_of(program.outputs[name])) <= {self.x_input, *program.optional}
-        ]
-        chosen = [name for name in usable if self.output in (None, name)]
-        if chosen:
-            return chosen[0]
+    def _output_among(self, ranks: Ranks, program: Program) -> str:
+        given = {self.x_input, *program.optional}
+        usable = {
+            name: rank
+            for name, rank in ranks.items()
+            if self.output in (None, name) and set(inputs_of(program.outputs[name])) <= given
+        }
+        best = [name for name, rank in usable.items() if rank == min(usable.values())]
+        if len(best) > 1:
+            raise Mismatch(f"the outputs {', '.join(best)} all suit a {type(self).__name__}; choose one with output=")
+        if best:
+            return best[0]
         listed = ", ".join(f"{name}: {node.type_text}" for name, node in program.outputs.items()) or "none"
         which = "no output" if self.output is None else f"no output '{self.output}'"
         raise Mismatch(
@@ -153,8 +180,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self.model_.predict({self._features: self._checked(X, reset=False)})[self.output_]
 
 
-def _size(node: Node) -> int:
-    return math.prod(node.shape)
+def _rank_as_scores(node: Node) -> int:
+    """Probabilities, then other scores, then a bare choice: each can stand in for the next."""
+    if node.size > 1:
+        return 0 if isinstance(node.op, Softmax) and not node.op.log else 2 if node.kind == REAL else 4
+    return 1 if node.op == sigmoid else 3 if node.kind == REAL else 5
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -175,19 +205,19 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self._fit({**inputs, self.x_input: X, self.y_input: codes}, self._suitable)
         return self
 
-    def _suitable(self, program: Program) -> list[str]:
-        """Scores come before a bare choice, since they also give probabilities."""
+    def _suitable(self, program: Program) -> Ranks:
         target, found = program.inputs[self.y_input], len(self.classes_)
         classes = target.kind.classes or 2
+        if found > classes and target.kind == REAL:
+            raise Mismatch(f"the input '{self.y_input}' is {target.type_text}, but a Classifier needs it to be a class")
         if found > classes:
             limit = "Only binary classification is supported. " * (classes == 2)  # scikit-learn's own words
             raise Mismatch(f"{limit}y has {found} classes, but the input '{self.y_input}' is {target.type_text}")
 
         def counted(node: Node) -> int:
-            return (node.kind.classes or 2) if _size(node) == 1 else 0 if node.kind.classes else _size(node)
+            return (node.kind.classes or 2) if node.size == 1 else 0 if node.kind.classes else node.size
 
-        outputs = {name: node for name, node in program.outputs.items() if counted(node) == classes}
-        return sorted(outputs, key=lambda name: (not outputs[name].type_text.startswith("real"), -_size(outputs[name])))
+        return {name: _rank_as_scores(node) for name, node in program.outputs.items() if counted(node) == classes}
 
     def _scores(self, X: Any) -> Array:
         """A column for each of the model's classes, which may be more than y had."""
@@ -230,9 +260,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self._fit({**inputs, self.x_input: X, self.y_input: y}, self._suitable)
         return self
 
-    def _suitable(self, program: Program) -> list[str]:
-        size = math.prod(self._row_shape)
-        return [name for name, node in program.outputs.items() if _size(node) == size and not node.kind.classes]
+    def _suitable(self, program: Program) -> Ranks:
+        size, outputs = math.prod(self._row_shape), program.outputs.items()
+        return {name: int(node.kind != REAL) for name, node in outputs if node.size == size and not node.kind.classes}
 
     def predict(self, X: Any) -> Array:
         return self._answer(X).reshape(-1, *self._row_shape).astype(np.float64)
@@ -252,8 +282,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator)
         if y is not None and target.kind:
             is_label = target.kind != "real" and not target.has_axes
             data[self.y_input] = _codes(y, target.optional)[1] if is_label else y
-        program = self._fit(data, lambda program: list(program.outputs))
-        self._n_features_out = _size(program.outputs[self.output_])
+        program = self._fit(data, lambda program: {name: place for place, name in enumerate(program.outputs)})
+        self._n_features_out = program.outputs[self.output_].size
         return self
 
     def transform(self, X: Any) -> Array:

@@ -1,7 +1,10 @@
 """`backpass.sklearn`: scikit-learn's own checks, its tools, and the same answers as the plain interface."""
 
 import multiprocessing
+import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +115,32 @@ def test_scores_are_preferred_to_a_choice_and_only_probabilities_pass_as_such():
     assert list(scores.predict(X)) == list(choice.predict(X))
     with pytest.raises(ValueError, match="'a' is not a probability"):
         scores.predict_proba(X)
+
+
+def test_a_layer_of_the_right_size_is_not_taken_for_the_answer():
+    binary = START + "input y: binary\noutput a = sum(dense(h, 1))\noutput p = sigmoid(a)" + TRAIN.format("(p - y)^2")
+    for source, y, hidden in [(CLASSIFIER, CODES, 3), (binary, CODES > 0, 2)]:
+        shown = source.replace("h = tanh", "output h = tanh")
+        assert Classifier(shown, device="numpy", hidden=hidden, epochs=0).fit(X, y).output_ == "p"
+    regressor = Regressor(REGRESSOR.replace("h = tanh", "output h = tanh"), device="numpy", hidden=1, epochs=0)
+    with pytest.raises(ValueError, match="h, guess all suit a Regressor; choose one with output="):
+        regressor.fit(X, CODES)
+    assert regressor.set_params(output="guess").fit(X, CODES).output_ == "guess"
+
+
+def test_a_classifier_refuses_a_model_for_quantities():
+    with pytest.raises(ValueError, match="needs it to be a class"):
+        Classifier(REGRESSOR, device="numpy").fit(X, NAMES)
+
+
+@pytest.mark.slow
+def test_a_pickle_opens_on_a_machine_with_no_driver(tmp_path):
+    fitted = Classifier(CLASSIFIER).fit(X, NAMES)
+    assert fitted.model_.device.opencl
+    script = "import pickle, sys; c, X = pickle.load(sys.stdin.buffer); print(c.model_.device.spec, *c.predict(X))"
+    bare = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "XDG_DATA_HOME": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps((fitted, X)), env=bare)
+    assert printed.decode().split() == ["numpy", *fitted.predict(X)]
 
 
 def test_other_inputs_go_by_name_and_a_constant_hides_a_setting():
