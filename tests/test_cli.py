@@ -62,6 +62,7 @@ def test_help_loads_nothing_heavy():
 
 def test_the_bare_command_lists_the_others_and_gives_its_version(cli):
     assert set(cli("").out.split()) >= set(COMMANDS)
+    assert "--version" in cli("--help").out
     assert cli("--version").out == f"backpass {version('backpass')}\n"
 
 

@@ -64,11 +64,13 @@ def _run(argv: list[str], quiet: ExitStack) -> int:
         from backpass.runtime.ranks.cores import keep_to_own_cores
 
         keep_to_own_cores()
-    parser = argparse.ArgumentParser(prog="backpass", description="A compiler for neural networks.")
+    parser = argparse.ArgumentParser(prog="backpass", description="A compiler for neural networks.", allow_abbrev=False)
+    shown = ""
     if argv[:1] == ["--version"]:  # reading the metadata is slow
         from importlib.metadata import version
 
-        parser.add_argument("--version", action="version", version=f"backpass {version('backpass')}")
+        shown = f"backpass {version('backpass')}"
+    parser.add_argument("--version", action="version", version=shown)
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -104,7 +104,7 @@ def _for_table(args: argparse.Namespace) -> int:
         raise Error(f"{output} exists; replace it with --force, or choose another name with -o")
     table = load_data(args.data)
     if isinstance(table, dict):
-        raise DataError(f"{data} holds arrays, not a table")
+        raise DataError(f"{data} holds arrays, not a table; for a model of arrays to edit, run: backpass new digits")
     from backpass.first_model import first_model  # needs the libraries that opening the table has just found
 
     request = Request(first_model(table, args.target, args.task, tell), output)
