@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import backpass
 from backpass import build as generator
-from backpass.cli import checkpoints, main
+from backpass.cli import checkpoints
 from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
 from backpass.runtime.core import loop
@@ -65,16 +65,6 @@ def project(tmp_path, monkeypatch):
     Path("m.nn").write_text(SOURCE)
     Path("long.nn").write_text(SOURCE.replace("patience = 2", "patience = 99").replace("epochs = 30", "epochs = 80"))
     np.savez("rows.npz", **DATA)
-
-
-@pytest.fixture
-def cli(capsys):
-    def run(line, status=0):
-        actual, printed = main(line.split()), capsys.readouterr()
-        assert actual == status, printed.err
-        return printed.err
-
-    return run
 
 
 def assert_same_run(path, other):
@@ -138,7 +128,7 @@ def test_a_signal_saves_the_run_and_says_how_to_go_on(cli, monkeypatch, number):
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints.Checkpoints, "between_steps", signalled)
-        assert "-o run --resume" in cli(TRAIN + "run --seed 3 --set rate=0.1 --batch 8 --dtype float64", 130)
+        assert "-o run --resume" in cli(TRAIN + "run --seed 3 --set rate=0.1 --batch 8 --dtype float64", 130).err
     cli(TRAIN + "run --resume")
     assert Path("run").read_bytes() == Path("unbroken").read_bytes()
 
@@ -182,7 +172,7 @@ def test_a_full_disk_leaves_the_last_file_that_fitted(cli):
 def test_a_changed_option_is_named(cli, options, change):
     cli(TRAIN + "run --epochs 1 --set rate=0.1")
     before = Path("run").read_bytes()
-    assert change in cli(TRAIN + f"run --resume {options}", 1)
+    assert change in cli(TRAIN + f"run --resume {options}", 1).err
     assert Path("run").read_bytes() == before
 
 
@@ -190,9 +180,9 @@ def test_files_count_by_their_contents(cli):
     cli(TRAIN + "run --epochs 1 --valid rows.npz")
     Path("moved.npz").write_bytes(Path("rows.npz").read_bytes())
     cli(TRAIN + "run --resume --valid moved.npz")
-    assert "--valid no longer has rows.npz" in cli(TRAIN + "run --resume", 1)
+    assert "--valid no longer has rows.npz" in cli(TRAIN + "run --resume", 1).err
     np.savez("rows.npz", x=DATA["x"], y=1 - DATA["y"])
-    assert "--data rows.npz has other contents" in cli(TRAIN + "run --resume --valid moved.npz", 1)
+    assert "--data rows.npz has other contents" in cli(TRAIN + "run --resume --valid moved.npz", 1).err
 
 
 def test_a_changed_line_is_named_but_comments_and_spacing_may_change(cli):
@@ -201,7 +191,7 @@ def test_a_changed_line_is_named_but_comments_and_spacing_may_change(cli):
     Path("m.nn").write_text(source)
     cli(TRAIN + "run --resume")
     Path("m.nn").write_text(source.replace("holdout = 0.25", "holdout = 0.5"))
-    assert "line 20 of the model was 'holdout = 0.25' and is now 'holdout = 0.5'" in cli(TRAIN + "run --resume", 1)
+    assert "line 20 of the model was 'holdout = 0.25' and is now 'holdout = 0.5'" in cli(TRAIN + "run --resume", 1).err
 
 
 def test_more_epochs_extend_a_finished_run(cli):
@@ -215,12 +205,12 @@ def test_more_epochs_extend_a_finished_run(cli):
 @pytest.mark.parametrize("command", [None, {"note": "mine"}])
 def test_a_file_from_python_is_not_a_run_to_resume(cli, build_reference, command):
     build_reference(SOURCE, consts={"n": 6}).save("run", command=command)
-    assert "no run to resume" in cli(TRAIN + "run --resume", 1)
+    assert "no run to resume" in cli(TRAIN + "run --resume", 1).err
 
 
 def test_a_diverged_run_saves_its_last_good_weights(cli):
     Path("m.nn").write_text("input y: real\nparam w: real = 0\ntrain {\nminimize sqrt(3 - step) * y - w\n}")
-    message = cli(TRAIN + "run", 1)
+    message = cli(TRAIN + "run", 1).err
     assert "step 4 " in message
     assert "m.nn:4:" in message
     assert safetensors.numpy.load_file("run")["w"] == pytest.approx(0.003)

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from backpass.cli import main
 from backpass.cli.progress import ProgressDisplay
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -20,15 +19,9 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(capsys):
-    def run(line, status=0):
-        words = line.split()
-        actual = main(words + ["--device", "numpy"] * (words[0] not in ("new", "check")))
-        printed = capsys.readouterr()
-        assert actual == status, printed.err
-        return printed
-
-    return run
+def cli(cli):
+    """The shared one, on NumPy."""
+    return lambda line, status=0: cli(line + " --device numpy" * (not line.startswith(("new", "check"))), status)
 
 
 def test_the_penguins_are_told_apart(cli):
