@@ -1,11 +1,14 @@
 """A model that has been built: its modules, and the one state that they all work on."""
 
+from collections.abc import Generator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from backpass import build
+from backpass.arguments import split_settings
 from backpass.cache import compiled_once
 from backpass.compiler import pipeline
+from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
 from backpass.energies import EnergyTools
@@ -13,7 +16,7 @@ from backpass.runtime.core.dataset import checked_parameters
 from backpass.runtime.core.engine import Engine
 from backpass.runtime.core.errors import DataError, TrainingError
 from backpass.runtime.core.functions import Array
-from backpass.runtime.core.loop import Trainer
+from backpass.runtime.core.loop import Progress, Trainer
 from backpass.runtime.core.run import Run, new_state
 from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
@@ -45,6 +48,27 @@ class Built:
     def _tuned(self, request: Request) -> Request:
         """A new run that brings no choices takes those that `backpass tune` found, and then keeps them."""
         return request if self._keeps_tuning else with_known_tuning(request, self.device)
+
+    def fit(
+        self,
+        data: Mapping[str, Any],
+        valid: Mapping[str, Any] | None,
+        stage: str | None,
+        watched: bool,
+        resume: bool,
+        on_ranks: bool,
+        settings: Mapping[str, Any],
+    ) -> Generator[Progress, None, None]:
+        stages = [each.name for each in self.run.spec.stages]
+        if stage is not None and stage not in stages:
+            hint = did_you_mean(str(stage), stages) or f"; its stages are {', '.join(stages) or 'none'}"
+            raise TrainingError(f"the model has no stage '{stage}'{hint}")
+        for_loop, for_compiler = split_settings(settings)
+        by_stage = dict.fromkeys([stage] if stage else stages, for_compiler)
+        try:
+            yield from self.trainer(by_stage, on_ranks).fit(data, valid, stage, watched, for_loop, resume)
+        except Diverged as diverged:
+            raise self.explained(diverged, by_stage) from None
 
     def trainer(self, settings: dict[str, dict[str, str]], on_ranks: bool = False) -> Trainer:
         """Other settings, by stage, make another module, which trains the same state. So do several ranks."""

@@ -1,51 +1,37 @@
 """The Python interface."""
 
-import operator
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import nullcontext, suppress
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from backpass import build, tabular
+from backpass.arguments import checked_seed, whole_number
 from backpass.built import Built
-from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
 from backpass.energies import CHAINS, STEPS, Likelihood
+from backpass.intake import Data as Data
+from backpass.intake import Values, arrays_of, validation_arrays
 from backpass.runtime.chains import LogPartition
 from backpass.runtime.core.dataset import by_input_name, checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
-from backpass.runtime.core.errors import CompileError, DataError, Error, TrainingError
+from backpass.runtime.core.errors import DataError, Error
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
 from backpass.runtime.devices import Device, find_device
 from backpass.runtime.ranks.ending import failing_together
-from backpass.runtime.recovery import Diverged
 from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write_saved
-from backpass.runtime.streaming.holding import lazy_if_large
 from backpass.runtime.tables.encoding import Encoding
-from backpass.runtime.tables.sources import is_table
+from backpass.saving import as_saved, saved_profile, saved_state
 from backpass.sizes import sizes_from
-from backpass.tuning import tuning_from
 
 if TYPE_CHECKING:
     from backpass.confusion import Confusion
-
-
-class Frame(Protocol):
-    """A DataFrame of pandas or Polars."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
-Values = Mapping[str, Any]
-#: Arrays by input name, a DataFrame, or a table's path.
-Data = Values | Frame | str | os.PathLike[str]
 
 
 class Model:
@@ -137,11 +123,19 @@ class Model:
         With `resume`, it finishes the fit that was under way when the model was saved or interrupted.
         With `ranks`, all the processes of an MPI launch make this call with the same data, and split each batch.
         """
-        before = self._made, self._encoding
+        before, history = (self._made, self._encoding), []
         try:
             with failing_together() if ranks else nullcontext():
-                data, valid = self._meet(data, valid)
-                return self._train(data, valid, stage, progress, resume, ranks, settings)
+                arrays, held_out = self._meet(data, valid)
+                reports = self._built.fit(arrays, held_out, stage, progress is not None, resume, ranks, settings)
+                with closing(reports):  # at once if the callback raises, so that the best weights are put in place
+                    for report in reports:
+                        self._is_fitted = True
+                        if report.rows_done == report.rows:
+                            history.append(report.entry)
+                        if progress:
+                            progress(report)
+            return history
         except Error:
             if isinstance(self._made, Built) and "run/stage" not in self._run.state:
                 self._made, self._encoding = before  # a first fit that is refused fixes no size, column or label
@@ -150,10 +144,7 @@ class Model:
     def _meet(self, data: Data, valid: Data | None) -> tuple[Values, Values | None]:
         """The rows as arrays. The first ones decide the open sizes, and a table's columns and labels."""
         arrays, encoding = self._rows(data)
-        if is_table(valid) and encoding is None:
-            raise DataError("the validation rows are a table, so the training rows must be one too")
-        held_out = None if valid is None else tabular.rows(self._request, valid, encoding)[0]
-        held_out = held_out and lazy_if_large(held_out, self._request.dtype)
+        held_out = validation_arrays(self._request, valid, encoding)
         if isinstance(self._made, SizesNeeded):
             consts = {**self._request.consts, **sizes_from(arrays, self._made)}
             self._made = Built(replace(self._request, consts=consts), self.device, self._seed)
@@ -161,47 +152,12 @@ class Model:
             self._encoding = tabular.with_outputs(self._built.request, encoding)
         return arrays, held_out
 
-    def _train(
-        self,
-        data: Values,
-        valid: Values | None,
-        stage: str | None,
-        progress: Callable[[Progress], object] | None,
-        resume: bool,
-        ranks: bool,
-        settings: dict[str, Any],
-    ) -> list[dict[str, Any]]:
-        stages = [each.name for each in self._run.spec.stages]
-        if stage is not None and stage not in stages:
-            hint = did_you_mean(str(stage), stages) or f"; its stages are {', '.join(stages) or 'none'}"
-            raise TrainingError(f"the model has no stage '{stage}'{hint}")
-        settings = {name: value for name, value in settings.items() if value is not None}
-        loop_settings: dict[str, int] = {
-            name: whole_number(name, settings.pop(name)) for name in ("epochs", "shuffle") if name in settings
-        }
-        by_stage = dict.fromkeys([stage] if stage else stages, build.as_sources(settings))
-        trainer = self._built.trainer(by_stage, ranks)
-        reports = trainer.fit(data, valid, stage, progress is not None, loop_settings, resume)
-        history = []
-        try:
-            for report in reports:
-                self._is_fitted = True
-                if report.rows_done == report.rows:
-                    history.append(report.entry)
-                if progress:
-                    progress(report)
-        except Diverged as diverged:
-            raise self._built.explained(diverged, by_stage) from None
-        finally:
-            reports.close()  # at once if the callback raises, so that early stopping puts the best weights in place
-        return history
-
     def _rows(self, data: Data, wanted: Collection[str] | None = None) -> tuple[Values, Encoding | None]:
         request = self._made.request if isinstance(self._made, Built) else self._request
-        arrays, encoding = tabular.rows(request, data, self._encoding, wanted)
+        arrays, encoding = arrays_of(request, data, self._encoding, wanted)
         if self._is_fitted and encoding and not (self._encoding or encoding.is_plain):
             raise DataError("this model was trained on arrays, so a table for it may hold no labels, only numbers")
-        return lazy_if_large(arrays, request.dtype), encoding
+        return arrays, encoding
 
     def _with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return self._encoding.with_labels(outputs) if self._encoding else outputs
@@ -212,7 +168,7 @@ class Model:
 
     def predict(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
-        repeated, seed = self._built.repeated, _checked_seed(seed)
+        repeated, seed = self._built.repeated, checked_seed(seed)
         if not (outputs := repeated and repeated.answer(data, seed)):
             outputs = self._run.predict(self._rows(data, self._predicted_from())[0], seed)
             if repeated:
@@ -222,16 +178,16 @@ class Model:
     def predict_pieces(self, data: Data, seed: int | None = None) -> Iterator[dict[str, Array]]:
         """What `predict` gives, some rows at a time: for outputs that memory cannot hold."""
         arrays, _ = self._rows(data, self._predicted_from())
-        for outputs in self._run.predict_pieces(arrays, _checked_seed(seed)):
+        for outputs in self._run.predict_pieces(arrays, checked_seed(seed)):
             yield self._with_labels(outputs)
 
     def evaluate(self, data: Data, seed: int | None = None) -> dict[str, float]:
         """The last stage's loss, and each metric whose inputs were given."""
-        return self._run.evaluate(self._rows(data)[0], _checked_seed(seed))
+        return self._run.evaluate(self._rows(data)[0], checked_seed(seed))
 
     def gradients(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """The last stage's gradients, with these rows as one training batch. Changes nothing."""
-        return self._run.gradients(self._rows(data)[0], _checked_seed(seed))
+        return self._run.gradients(self._rows(data)[0], checked_seed(seed))
 
     def arrays(
         self, data: Data, names: Collection[str] | None = None, most_rows: int | None = None
@@ -247,7 +203,7 @@ class Model:
         """Counts the rows by their true class, the input `target`, and by the class that `output` predicts."""
         from backpass.confusion import count_confusion
 
-        return count_confusion(self._run, self._rows(data)[0], self._encoding, output, target, _checked_seed(seed))
+        return count_confusion(self._run, self._rows(data)[0], self._encoding, output, target, checked_seed(seed))
 
     def explain(self, format: str = "text") -> str:
         """The forward pass, the derived backward pass and the update, as "text", "latex" or "html"."""
@@ -270,7 +226,7 @@ class Model:
     def sample(self, count: int = 64, steps: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """The outputs that need no input, and each energy's units after so many rounds of Gibbs sampling."""
         count, steps = whole_number("count", count, 1), whole_number("steps", steps, 1)
-        return self._with_labels(self._built.energies.sample(count, steps, _checked_seed(seed)))
+        return self._with_labels(self._built.energies.sample(count, steps, checked_seed(seed)))
 
     def log_partition(
         self,
@@ -282,30 +238,21 @@ class Model:
     ) -> LogPartition:
         """log Z, by enumeration ("exact") or by annealed importance sampling ("ais")."""
         chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
-        return self._built.energies.log_partition(energy, method, chains, steps, _checked_seed(seed))
+        return self._built.energies.log_partition(energy, method, chains, steps, checked_seed(seed))
 
     def likelihood(
         self, data: Data, chains: int = CHAINS, steps: int = STEPS, seed: int | None = None
     ) -> list[Likelihood]:
         """The mean log-probability of these rows under each energy that `cd` or `pcd` fits: exact where it can be."""
         chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
-        return self._built.energies.likelihood(self._rows(data)[0], chains, steps, _checked_seed(seed))
+        return self._built.energies.likelihood(self._rows(data)[0], chains, steps, checked_seed(seed))
 
     def save(self, path: str | os.PathLike[str], command: dict[str, Any] | None = None) -> None:
         """Writes one safetensors file, also from a `progress` callback. `command` is JSON to keep with it."""
         write_saved(path, replace(self._saved(), command=command or {}))
 
     def _saved(self) -> SavedModel:
-        request, opencl, kernels = self._built.request, self.device.opencl, {}
-        if request.profile and opencl:
-            kernels = {
-                "device": opencl.description,
-                "style": request.profile.style,
-                "tuning": asdict(request.profile.tuning),
-            }
-        name, state = os.path.basename(request.filename), self._built.state_at_rest()
-        table = self._encoding.to_json() if self._encoding else {}
-        return SavedModel(request.source, name, dict(request.consts), request.dtype, state, kernels, {}, table)
+        return as_saved(self._built, self._encoding)
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         """A pickle or a copy holds what a saved file would, and asks for the same device."""
@@ -326,20 +273,6 @@ class Model:
         return _opened, (replace(saved, state=state), self.device.spec, None, None, None, schedule)
 
 
-def whole_number(name: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
-    try:
-        number = operator.index(bool(value) if isinstance(value, np.bool_) else value)
-    except TypeError:
-        number = -1
-    if not least <= number < limit:
-        raise CompileError(f"'{name}' must be a whole number from {least} to {limit - 1}, not {value!r}")
-    return number
-
-
-def _checked_seed(seed: int | None) -> int | None:
-    return None if seed is None else whole_number("seed", seed, 0, 2**64)
-
-
 def compile(
     source: str,
     device: str = "auto",
@@ -352,7 +285,7 @@ def compile(
     """Compiles a model's source text. The seed is 0 and the dtype float32, unless given."""
     request = Request(source, filename, build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))
     found = find_device(device)
-    return Model(replace(request, profile=build.profile_of(found, schedule)), found, _checked_seed(seed) or 0)
+    return Model(replace(request, profile=build.profile_of(found, schedule)), found, checked_seed(seed) or 0)
 
 
 def load(
@@ -374,18 +307,6 @@ def _opened(
 ) -> Model:
     consts = build.as_sources(saved.consts | dict(consts or {}))
     request = Request(saved.source, saved.filename, consts, dtype=build.dtype_name(dtype or saved.dtype))
-    state = saved.state | ({} if seed is None else {"run/seed": np.array(_checked_seed(seed), np.uint64)})
-    found = find_device(device)
-    profile, kept = build.profile_of(found, schedule), saved.kernels
-    if (
-        profile
-        and found.opencl
-        and kept.get("device") == found.opencl.description
-        and schedule in (None, kept.get("style"))
-    ):
-        with suppress(ValueError):  # choices that this version cannot make cost only the repeat to the bit
-            tuning = tuning_from(kept.get("tuning"))
-            profile = replace(build.profile_of(found, kept.get("style")) or profile, tuning=tuning)
-    return Model(
-        replace(request, profile=profile), found, 0, state, Encoding.from_json(saved.table) if saved.table else None
-    )
+    found, state = find_device(device), saved_state(saved, checked_seed(seed))
+    encoding = Encoding.from_json(saved.table) if saved.table else None
+    return Model(replace(request, profile=saved_profile(saved, found, schedule)), found, 0, state, encoding)

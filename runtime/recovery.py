@@ -12,7 +12,6 @@ from backpass.runtime.core.engine import Job
 from backpass.runtime.core.errors import TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress, Trainer
-from backpass.runtime.core.order import row_order
 from backpass.runtime.core.spec import Stage
 
 # A snapshot is taken again when the time since the last one is this many times what that one cost.
@@ -66,7 +65,7 @@ class RecoveringTrainer(Trainer):
                 restore()
                 steps //= 2
         clock, first = run.clock(number, None, next_step=True), run.count(f"{stage.name}/row") % data.rows
-        order = row_order(clock.seed, number, clock.epoch, data.rows) if stage.shuffle else range(data.rows)
+        order = self._order(number, clock.epoch, data.rows) if stage.shuffle else range(data.rows)
         run.start_chains(stage, data, np.asarray(order[:batch]), clock)
         return Diverged(number, clock, data.take(np.asarray(order[first : first + batch])), dict(run.state))
 

@@ -22,6 +22,7 @@ FIELD_TYPES = {
     "kernels": dict,
     "command": dict,
     "table": dict,
+    "windows": bool,
 }
 
 
@@ -35,6 +36,7 @@ class SavedModel:
     kernels: dict[str, Any] = field(default_factory=dict)  # the device that it ran on, and the choices made for it
     command: dict[str, Any] = field(default_factory=dict)  # what `backpass train` was given, for --resume
     table: dict[str, Any] = field(default_factory=dict)  # the columns and labels, if it was trained on a table
+    windows: bool = False  # whether it shuffles many rows in windows, which older runs do not
 
 
 def write_saved(path: StrPath, saved: SavedModel) -> None:
@@ -50,7 +52,7 @@ def write_saved(path: StrPath, saved: SavedModel) -> None:
         file.write(contents)
 
 
-def read_saved(path: StrPath) -> SavedModel:
+def read_saved(path: StrPath, may_be_sweep: bool = False) -> SavedModel:
     import safetensors
 
     if not _starts_as_safetensors(path):
@@ -61,6 +63,11 @@ def read_saved(path: StrPath) -> SavedModel:
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, json.JSONDecodeError, TypeError) as error:
         raise DataError(f"{path} is damaged or cut short: {error}") from error
+    if "sweep" in fields["command"] and not may_be_sweep:
+        raise DataError(
+            f"{path} is the record of a sweep, not a model; the best model is in the sweep's output file, "
+            "which `backpass sweep ... --resume` writes if it is missing"
+        )
     return SavedModel(**fields, state=state)
 
 
@@ -79,7 +86,7 @@ def _read_fields(metadata: dict[str, str], path: StrPath) -> dict[str, Any]:
     if METADATA_KEY not in metadata:
         raise DataError(f"{path} is a safetensors file, but not a model that Backpass saved")
     stored = json.loads(metadata[METADATA_KEY])
-    description: dict[str, Any] = {"table": {}, **stored} if isinstance(stored, dict) else {}
+    description: dict[str, Any] = {"table": {}, "windows": False, **stored} if isinstance(stored, dict) else {}
     version = description.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise DataError(

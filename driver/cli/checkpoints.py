@@ -2,7 +2,6 @@
 
 import argparse
 import hashlib
-import os
 import re
 import signal
 import threading
@@ -15,6 +14,7 @@ from typing import Any
 from backpass import build
 from backpass.cli.models import read_program
 from backpass.cli.options import given
+from backpass.cli.paths import still_free
 from backpass.model import Model
 from backpass.runtime.core.errors import Error
 from backpass.runtime.files import DataSource
@@ -130,9 +130,7 @@ class Checkpoints(Interruptible):
         """Rank 0 writes the file, and any others wait until it has."""
         started = time.monotonic()
         if world().rank == 0:
-            stem, suffix = os.path.splitext(self.path)
-            while not self.is_taken and os.path.isfile(self.path):
-                self.path = f"{stem}-{os.urandom(2).hex()}{suffix}"  # another run got there first
+            self.path = self.path if self.is_taken else still_free(self.path)
             self.model.save(self.path, command=self.command)
         self.path = world().from_first(self.path)
         self.is_taken = self.has_saved = True

@@ -1,9 +1,11 @@
 """The files that a command reads and writes."""
 
 import argparse
+import itertools
 import os
 import unicodedata
 from collections.abc import Collection
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backpass.runtime.atomic import StrPath, check_writable
@@ -13,6 +15,8 @@ from backpass.runtime.tables.sources import open_table
 
 if TYPE_CHECKING:
     from backpass.runtime.tables.table import Table
+
+SWEEP_RECORD = ".sweep"  # follows the name of a sweep's output
 
 
 def load_data(arguments: list[str], inputs: Collection[str] | None = None) -> "Arrays | Table":
@@ -40,3 +44,19 @@ def check_output(output: StrPath, args: argparse.Namespace) -> None:
         if is_same_file(output, path):
             raise Error(f"{output} is one of this command's inputs; choose another name with -o")
     check_writable(output)
+
+
+def fresh_name(model: str) -> str:
+    """A sweep writes its model only at the end, and until then its record keeps the name."""
+    stem = Path(model).stem
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (f"{stem}{ending}.safetensors" for ending in endings)
+    return next(name for name in names if not (os.path.lexists(name) or os.path.lexists(name + SWEEP_RECORD)))
+
+
+def still_free(path: str) -> str:
+    """The path, or one like it if another run got there first."""
+    stem, suffix = os.path.splitext(path)
+    while os.path.isfile(path):
+        path = f"{stem}-{os.urandom(2).hex()}{suffix}"
+    return path

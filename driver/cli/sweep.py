@@ -3,15 +3,19 @@
 import argparse
 import os
 import sys
+from collections.abc import Collection
 
 from tqdm import tqdm
 
 import backpass
 from backpass.cli import options
 from backpass.cli.checkpoints import Interruptible
-from backpass.cli.paths import check_output, load_data
+from backpass.cli.models import read_program
+from backpass.cli.paths import SWEEP_RECORD, check_output, fresh_name, load_data, still_free
 from backpass.cli.printing import print_table, tell
-from backpass.cli.train import fresh_name, name_device
+from backpass.cli.train import name_device
+from backpass.compiler.pipeline import Request
+from backpass.outline import outline_of
 from backpass.runtime.core.errors import Error
 from backpass.runtime.devices import find_device
 from backpass.runtime.ranks.world import world
@@ -51,9 +55,9 @@ def run(args: argparse.Namespace) -> int:
     if len(grid := dict(args.grid)) < len(args.grid):
         raise Error("give each const one --grid, with all its values")
     output = world().from_first(args.output or fresh_name(args.model))
-    record = f"{output}.sweep"
-    _make_room(args, output, record)
-    data, valid = load_data(args.data), load_data(args.valid)
+    record, is_taken = _make_room(args, output)
+    inputs = _inputs(args)
+    data, valid = load_data(args.data, inputs), load_data(args.valid, inputs)
     name_device(args, find_device(args.device))
     signals, is_quiet = Interruptible(), not sys.stderr.isatty()
     try:
@@ -71,12 +75,13 @@ def run(args: argparse.Namespace) -> int:
                 args.seeds,
                 valid=valid or None,
                 checkpoint=record,
+                resume=args.resume,
                 progress=progress,
                 consts=dict(args.consts),
                 **options.given(args, "minimize", "maximize", "device", "schedule", "dtype", "epochs", "batch"),
             )
     except KeyboardInterrupt:
-        if os.path.exists(record):
+        if record and os.path.exists(record):
             tell(f"to go on, run the same command with -o {output} --resume")
         raise
     tell(*result.warnings)
@@ -85,21 +90,34 @@ def run(args: argparse.Namespace) -> int:
     print_table(result.cells())
     best = result.best_run
     if world().rank == 0:
+        output = output if is_taken else still_free(output)
         result.best.save(output)
     chosen = [f"{name}={value}" for name, value in best.consts.items()]
     print(f"saved {output} ({', '.join([*chosen, f'seed {best.seed}'])})")
     return 0
 
 
-def _make_room(args: argparse.Namespace, output: str, record: str) -> None:
-    for path in (output, record):
-        check_output(path, args)
-    has_output, has_record = world().from_first((os.path.isfile(output), os.path.isfile(record)))
+def _inputs(args: argparse.Namespace) -> Collection[str] | None:
+    if not os.path.isfile(args.model):  # a pipe can be read only once
+        return None
+    program = read_program(args)
+    return outline_of(Request(program.source, program.filename)).inputs
+
+
+def _make_room(args: argparse.Namespace, output: str) -> tuple[str | None, bool]:
+    """Gives the record's path, unless the output is a device such as /dev/null, and whether that may be replaced."""
+    check_output(output, args)
+    record = output + SWEEP_RECORD
+    exists, has_output, has_record = world().from_first(
+        (os.path.exists(output), os.path.isfile(output), os.path.isfile(record))
+    )
+    if exists and not has_output:
+        return None, True
+    check_output(record, args)
     if (has_output or has_record) and not (args.force or (args.resume and has_record)):
         advice = "go on with --resume, " * has_record + "replace it with --force, or choose another name with -o"
         raise Error(f"{record if has_record else output} exists; {advice}")
-    if args.force and has_record and world().rank == 0:
-        os.remove(record)
+    return record, has_output or args.force
 
 
 def _axis(text: str) -> tuple[str, list[str]]:

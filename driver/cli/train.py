@@ -1,17 +1,15 @@
 """`backpass train`."""
 
 import argparse
-import itertools
 import os
 from collections import Counter
 from contextlib import closing, nullcontext
-from pathlib import Path
 
 import backpass
 from backpass.cli import options
 from backpass.cli.checkpoints import Checkpoints, describe_command, resumed_command
 from backpass.cli.models import load_model
-from backpass.cli.paths import check_output, is_same_file, load_data
+from backpass.cli.paths import check_output, fresh_name, is_same_file, load_data
 from backpass.cli.printing import print_values, tell
 from backpass.cli.progress import ProgressDisplay
 from backpass.cli.tracking import Tracking, add_tracking
@@ -104,10 +102,3 @@ def name_device(args: argparse.Namespace, device: Device) -> None:
     tell(f"device: {label}" + (f" (no OpenCL device works; {INSTALL_ADVICE})" if fell_back else ""))
     if args.device == "auto" and (device.opencl is None or device.opencl.is_cpu):
         tell(*gpu_advice())
-
-
-def fresh_name(model: str) -> str:
-    stem = Path(model).stem
-    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    names = (f"{stem}{ending}.safetensors" for ending in endings)
-    return next(name for name in names if not os.path.lexists(name))

@@ -7,7 +7,8 @@ from typing import Any
 
 from backpass import build
 from backpass.compiler.pipeline import Request
-from backpass.model import Data, Model, Values
+from backpass.intake import Data, Values
+from backpass.model import Model
 from backpass.runtime.atomic import StrPath
 from backpass.runtime.core.errors import Error
 from backpass.runtime.devices import find_device
@@ -33,6 +34,7 @@ def sweep(
     minimize: str | None = None,
     maximize: str | None = None,
     checkpoint: StrPath | None = None,
+    resume: bool = True,
     progress: Callable[[float], object] | None = None,
     device: str = "auto",
     dtype: Any = None,
@@ -42,8 +44,8 @@ def sweep(
 ) -> Sweep:
     """Trains each combination of the `grid`'s constants with each seed. `model` is a file, or lines of source.
 
-    A sweep goes on from its `checkpoint`, if that exists, and saves itself there. `progress` is given the share that is
-    done, and may raise KeyboardInterrupt to save and stop. Settings replace the model's own, as in `fit`.
+    A sweep saves itself in its `checkpoint`, and with `resume` goes on from there if that exists. `progress` is given
+    the share that is done, and may raise KeyboardInterrupt to save and stop. Settings replace the model's own.
     """
     if minimize and maximize:
         raise Error("a sweep is ranked by one result: give minimize or maximize, not both")
@@ -51,8 +53,8 @@ def sweep(
     ledger = Ledger(points_of(grid or {}, consts or {}, len(seeds)), seeds, goal)
     request = Request(*_source(model), build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))
     plan = Plan(replace(request, profile=build.profile_of(found, schedule)), ledger, data, valid, settings)
-    meetings = Meetings(ledger, checkpoint, {} if checkpoint is None else plan.terms())
-    meetings.resume()
+    meetings = Meetings(ledger, checkpoint, plan.terms() if checkpoint is not None or world().size > 1 else {})
+    meetings.begin(resume)
     waiting = [number for number, entry in enumerate(ledger.entries) if entry.result is None]
     mine = waiting[world().rank :: world().size]
     with closing(train(plan.tasks, mine, ledger, found)) as steps:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from backpass import build
-from backpass.model import whole_number
+from backpass.arguments import whole_number
 from backpass.runtime.core.errors import Error
 
 MOST_RUNS = 100_000

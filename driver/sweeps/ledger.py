@@ -73,7 +73,7 @@ class Ledger:
         write_saved(path, SavedModel("", "", {}, "", tensors, command=command))
 
     def restore(self, path: StrPath, terms: Mapping[str, Any]) -> None:
-        saved = read_saved(path)
+        saved = read_saved(path, may_be_sweep=True)
         if not isinstance(began := saved.command.get("sweep"), dict):
             raise DataError(f"{path} was not written by a sweep, so there is none to resume")
         if saved.command.get("digest") != _digest(saved.command.get("results"), saved.state):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from backpass.runtime.atomic import StrPath, check_writable
 from backpass.runtime.core.errors import Error
+from backpass.runtime.ranks.training import require_same
 from backpass.runtime.ranks.world import world
 from backpass.sweeps.ledger import Entry, Ledger
 from backpass.sweeps.training import Lane, Moment
@@ -21,13 +22,15 @@ class Meetings:
     checkpoint: StrPath | None
     terms: Mapping[str, str]
 
-    def resume(self) -> None:
+    def begin(self, resume: bool) -> None:
         """Only the first rank needs to see the file."""
+        for what, digest in self.terms.items():
+            require_same(what, digest)
         problem = None
         try:
             if self.checkpoint is not None and world().rank == 0:
                 check_writable(self.checkpoint)
-                if os.path.exists(self.checkpoint):
+                if resume and os.path.exists(self.checkpoint):
                     self.ledger.restore(self.checkpoint, self.terms)
         except (Error, OSError) as error:
             problem = error

@@ -8,18 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from backpass import build, tabular
+from backpass.arguments import split_settings
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
-from backpass.model import Data, Model, whole_number
+from backpass.intake import Data, arrays_of, validation_arrays
+from backpass.model import Model
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.errors import DataError, Error
+from backpass.runtime.core.errors import Error
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import small_slices
 from backpass.runtime.devices import Device
-from backpass.runtime.tables.sources import is_table
 from backpass.sizes import sizes_from
 from backpass.sweeps.builds import Build, builds_for
 from backpass.sweeps.ledger import Ledger
@@ -31,15 +32,9 @@ class Plan:
         self, request: Request, ledger: Ledger, data: Data, valid: Data | None, settings: Mapping[str, Any]
     ) -> None:
         self.request, self.ledger = request, ledger
-        given = {name: value for name, value in settings.items() if value is not None}
-        self.loop_settings: dict[str, int] = {
-            name: whole_number(name, given.pop(name)) for name in ("epochs", "shuffle") if name in given
-        }
-        self.settings = build.as_sources(given)
-        arrays, self.encoding = tabular.rows(self._at(0), data, None)
-        if is_table(valid) and self.encoding is None:
-            raise DataError("the validation rows are a table, so the training rows must be one too")
-        held_out = None if valid is None else tabular.rows(self._at(0), valid, self.encoding)[0]
+        self.loop_settings, self.settings = split_settings(settings)
+        arrays, self.encoding = arrays_of(self._at(0), data, None)
+        held_out = validation_arrays(self._at(0), valid, self.encoding)
         try:
             builds = self._builds()
         except SizesNeeded as needed:

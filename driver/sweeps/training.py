@@ -67,7 +67,7 @@ class Lane:
             epochs = report.epoch - 1 + report.rows_done / report.rows
             self.share_done = (run.count("stage") + epochs / report.last_epoch) / len(stages)
             yield
-        rows = task.valid or task.data.split(stages[-1].holdout, run.count("seed"))[1] or task.data
+        rows = task.valid or self.trainer.split(task.data, stages[-1].holdout)[1] or task.data
         job = run.finished_job(stages[-1].evaluate, rows, run.clock(-1, None))
         values = run.report(stages[-1].evaluate, job.sums(), rows, rows.rows)
         self.ledger.end(self.number, values, None, self.state_at_rest())

@@ -14,13 +14,15 @@ from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.early_stopping import EarlyStopping
 from backpass.runtime.core.engine import Job, Sums
 from backpass.runtime.core.errors import DataError, TrainingError
-from backpass.runtime.core.order import row_order
+from backpass.runtime.core.order import Order, row_order
 from backpass.runtime.core.run import Run, on_host, run_all_rows
 from backpass.runtime.core.spec import Stage
 
 # The loop comes up for air this often, to report progress and to notice Ctrl-C.
 SECONDS_PER_RUN = 0.2
 MOST_SENT = 64
+#: In the state of a run that shuffles and holds out among all its rows at once, however many they are.
+SHUFFLES_WHOLE = "run/shuffles_whole"
 
 
 @dataclass
@@ -95,7 +97,7 @@ class Trainer:
 
         @lru_cache(maxsize=1)
         def split(share: float) -> tuple[Dataset, Dataset | None]:
-            return (data, held_out) if held_out else data.split(share, run.count("seed"))
+            return (data, held_out) if held_out else self.split(data, share)
 
         if spec.data_means:
             run.learn_data_means(split(spec.stages[0].holdout if spec.stages else 0)[0])
@@ -105,6 +107,12 @@ class Trainer:
         for number, stage in stages:
             self._enter(number, stage)
             yield from self._train_and_validate(number, stage, *split(stage.holdout), watched)
+
+    def split(self, data: Dataset, share: float) -> tuple[Dataset, Dataset | None]:
+        return data.split(share, self.run.count("seed"), SHUFFLES_WHOLE in self.run.state)
+
+    def _order(self, number: int, epoch: int, rows: int) -> Order:
+        return row_order(self.run.count("seed"), number, epoch, rows, SHUFFLES_WHOLE in self.run.state)
 
     def _what_is_left(self, stage: Stage) -> Stage:
         done, began, gave_up = (self.run.count(f"{stage.name}/{key}") for key in ("epoch", "began", "gave_up"))
@@ -171,7 +179,7 @@ class Trainer:
         run, name, batch = self.run, stage.name, min(stage.batch, data.rows)
         epochs = range(run.count(f"{name}/epoch") + 1, run.count(f"{name}/epoch") + 1 + stage.epochs)
         for epoch in epochs:
-            order = row_order(run.count("seed"), number, epoch, data.rows) if stage.shuffle else None
+            order = self._order(number, epoch, data.rows) if stage.shuffle else None
             if epoch == epochs[0] and stage.first_chains:
                 first_batch = np.arange(batch) if order is None else order[:batch]
                 run.start_chains(stage, data, first_batch, run.clock(number, None, next_step=True))

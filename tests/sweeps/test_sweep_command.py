@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from outside_programs import program_path
 from sweep_models import LINE, rows
 
 import backpass
@@ -76,15 +77,50 @@ def test_no_file_is_lost(capsys):
     assert Path("mine").read_text() == "kept"
 
 
-@pytest.mark.parametrize("is_resumed", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_two_ranks_give_what_one_process_does(is_resumed, capsys):
+def test_a_mistake_with_force_keeps_the_record_which_is_no_model(capsys):
+    interrupted_sweep("best")
+    before = Path("best.sweep").read_bytes()
+    np.save("x.npy", rows()["x"])
+    for mistake in (["--set", "lrr=1"], ["--data", "z=x.npy"]):
+        assert main([*COMMAND, "-o", "best", "--force", *mistake]) == 1
+    assert Path("best.sweep").read_bytes() == before
+    for command in (["eval", "best.sweep", "--data", "rows.npz"], ["check", "best.sweep"]):
+        assert main(command) == 1 and "record of a sweep" in capsys.readouterr().err
+
+
+def test_a_sweep_and_another_run_keep_out_of_each_others_files(monkeypatch):
+    interrupted_sweep("line.safetensors")
+    assert main(["train", "line.nn", "--data", "rows.npz", *COMMAND[-2:]]) == 0
+    assert os.path.exists("line-2.safetensors") and not os.path.exists("line.safetensors")
+    monkeypatch.setattr("backpass.cli.sweep.print_table", lambda _: Path("best").write_text("another's"))
+    assert main([*COMMAND, "-o", "best"]) == 0
+    assert Path("best").read_text() == "another's" and len(list(Path().glob("best-*"))) == 1
+
+
+def test_a_device_as_the_output_has_no_record_beside_it():
+    os.symlink(os.devnull, "nowhere")
+    assert main([*COMMAND, "-o", "nowhere"]) == 0 and not os.path.exists("nowhere.sweep")
+
+
+@pytest.fixture
+def two_ranks():
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    if not mpiexec:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("there is no mpiexec")
+    return [mpiexec or program_path("mpiexec"), "-n", "2", sys.executable]
+
+
+def test_ranks_with_different_grids_are_refused(two_ranks):
+    grid = "{'lr': [os.getpid() / 1e9]}"
+    code = f"import backpass, numpy, os; backpass.sweep('line.nn', numpy.load('rows.npz'), {grid}, 2, device='numpy')"
+    ranks = subprocess.run([*two_ranks, "-c", code], capture_output=True, encoding="utf-8", timeout=300)
+    assert ranks.returncode and "the same choice of constants" in ranks.stderr
+
+
+@pytest.mark.parametrize("is_resumed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_ranks_give_what_one_process_does(two_ranks, is_resumed, capsys):
     assert main([*COMMAND, "-o", "one"]) == 0
     if is_resumed:
         interrupted_sweep("two")
-    launch = [mpiexec, "-n", "2", sys.executable, "-m", "backpass", *COMMAND, "-o", "two", "--resume"]
+    launch = [*two_ranks, "-m", "backpass", *COMMAND, "-o", "two", "--resume"]
     ranks = subprocess.run(launch, capture_output=True, encoding="utf-8", timeout=300, check=True)
     assert ranks.stdout == capsys.readouterr().out.replace("saved one", "saved two")
     assert Path("two").read_bytes() == Path("one").read_bytes()

@@ -10,11 +10,13 @@ from sweep_models import CLASSIFIER, LINE, STAGED, rows
 import backpass
 from backpass.compiler.families import families
 from backpass.compiler.pipeline import Request
+from backpass.runtime.core.engine import NumPyEngine
 from backpass.runtime.core.order import kept_and_held
 from backpass.runtime.devices import find_device
 from backpass.runtime.opencl import side_by_side
 from backpass.runtime.opencl.launcher import Launcher
 from backpass.runtime.saved import read_saved
+from backpass.runtime.streaming import memory
 from backpass.sweeps import meetings
 
 DATA, VALID = rows(), rows(11, seed=1)
@@ -124,6 +126,17 @@ def test_models_that_would_be_spread_over_the_device(style, units, monkeypatch, 
         assert run.values == pytest.approx(alone(source, run, epochs=2)[0].evaluate(DATA), **CLOSE)
 
 
+def test_arrays_that_memory_cannot_convert_are_streamed(monkeypatch):
+    keywords = {"valid": VALID, "device": "numpy", "epochs": 1}
+    whole, lazy, job = backpass.sweep(LINE, DATA, **keywords), [], NumPyEngine.job
+    monkeypatch.setattr(memory, "fits", lambda size: False)
+    monkeypatch.setattr(
+        NumPyEngine, "job", lambda *given, **named: lazy.append(given[2].is_lazy) or job(*given, **named)
+    )
+    assert runs_of(backpass.sweep(LINE, DATA, **keywords)) == runs_of(whole)
+    assert set(lazy) == {True}
+
+
 def test_ranking_by_a_metric():
     result = backpass.sweep(LINE, DATA, {"lr": [1e-4, 0.05, 0.005]}, 3, maximize="close", device="numpy")
     means = [row.mean["close"] for row in result.table]
@@ -151,7 +164,7 @@ def test_a_sweep_that_is_stopped_again_and_again_ends_the_same(device, tmp_path)
     assert stops > 1 and runs_of(broken) == runs_of(whole)
     again = swept(checkpoint=tmp_path / "record", progress=pytest.fail)
     assert_same_state(again.best, whole.best, tmp_path)
-    assert len({name.partition("/")[0] for name in read_saved(tmp_path / "record").state}) == 1
+    assert len({name.partition("/")[0] for name in read_saved(tmp_path / "record", True).state}) == 1
 
 
 def test_a_sweep_saves_as_it_goes(tmp_path, monkeypatch):

@@ -1,0 +1,51 @@
+"""What a saved model keeps of a built one, and how that is built again."""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from backpass import build
+from backpass.built import Built
+from backpass.compiler.opencl_target.profile import Profile
+from backpass.runtime.core.functions import Array
+from backpass.runtime.core.loop import SHUFFLES_WHOLE
+from backpass.runtime.devices import Device
+from backpass.runtime.saved import SavedModel
+from backpass.runtime.tables.encoding import Encoding
+from backpass.tuning import tuning_from
+
+
+def as_saved(built: Built, encoding: Encoding | None) -> SavedModel:
+    request, opencl, kernels = built.request, built.device.opencl, {}
+    if request.profile and opencl:
+        kernels = {
+            "device": opencl.description,
+            "style": request.profile.style,
+            "tuning": asdict(request.profile.tuning),
+        }
+    name, state = os.path.basename(request.filename), built.state_at_rest()
+    table, windows = encoding.to_json() if encoding else {}, state.pop(SHUFFLES_WHOLE, None) is None
+    return SavedModel(request.source, name, dict(request.consts), request.dtype, state, kernels, {}, table, windows)
+
+
+def saved_state(saved: SavedModel, seed: int | None) -> dict[str, Array]:
+    """A run that has trained without windows goes on so, or it would be validated on rows that it has trained on."""
+    state = dict(saved.state)
+    if "run/stage" in state and not saved.windows:
+        state[SHUFFLES_WHOLE] = np.array(1)
+    if seed is not None:
+        state["run/seed"] = np.array(seed, np.uint64)
+    return state
+
+
+def saved_profile(saved: SavedModel, device: Device, schedule: str | None) -> Profile | None:
+    """On the device that it was saved from, a run keeps its kernels."""
+    profile, kept = build.profile_of(device, schedule), saved.kernels
+    is_same_device = device.opencl and kept.get("device") == device.opencl.description
+    if profile and is_same_device and schedule in (None, kept.get("style")):
+        with suppress(ValueError):  # choices that this version cannot make cost only the repeat to the bit
+            tuning = tuning_from(kept.get("tuning"))
+            return replace(build.profile_of(device, kept.get("style")) or profile, tuning=tuning)
+    return profile
