@@ -5,6 +5,8 @@ import sys
 import numpy as np
 
 import backpass
+from backpass.runtime.devices import find_device
+from backpass.runtime.ranks import cores
 from backpass.runtime.ranks.world import world
 
 BACK_ENDS = {"numpy": ("numpy", None), "opencl": ("opencl", "cpu"), "opencl-gpu-style": ("opencl", "gpu")}
@@ -75,6 +77,19 @@ def compare(name, back_end):
     assert_same_state(together, alone, name, 1e-9)
 
 
+def compare_on_two_workers(width, batch):
+    """Each rank's step has two parts, however few cores it has. The last batch has one row."""
+    layers = f"dropout(tanh(dense(x, {width})), 0.3)"
+    source = "input x: real[6]\ninput y: class(3)\ntrain {\noptimizer = momentum(lr = 0.1)\nclip = 0.5\n"
+    source += f"minimize cross_entropy(softmax(dense(tanh(dense({layers}, {width})), 3)), y) }}"
+    cores.own_cores, find_device("opencl").opencl.cores = lambda: [0, 1], 2
+    alone, together = (backpass.compile(source, device, 3, "float64") for device in ("numpy", "opencl"))
+    for model in (alone, together):
+        model.fit(rows(2 * batch + 1, 0), ranks=model is together, batch=batch, epochs=2)
+    assert "define PARTS 2" in [*together._built._trainers.values()][-1].run.spec.stages[0].step.code.source
+    assert_same_state(together, alone, f"width {width}", 1e-9)
+
+
 def assert_same_state(together, alone, name, tolerance):
     ours, theirs = together._saved().state, alone._saved().state
     assert ours.keys() == theirs.keys()
@@ -102,4 +117,7 @@ if __name__ == "__main__":
     )  # so that these kernels use the all-reduce, as a GPU's do
     for name in MODELS:
         compare(name, sys.argv[1])
+    if sys.argv[1] == "opencl":
+        compare_on_two_workers(200, 48)  # shared out by units
+        compare_on_two_workers(32, 1024)  # by rows
     print("same")

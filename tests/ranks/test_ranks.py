@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from outside_programs import program_path
 
 import backpass
 from backpass.cli import main
@@ -29,7 +30,8 @@ BACKPASS = [sys.executable, "-m", "backpass"]
 TRAIN = "train net.nn --data rows.npz --device numpy --dtype float64"
 # Lets a test change one rank before it runs the command.
 PREPARED = """
-import os, signal, sys
+import os, re, signal, sys
+from pathlib import Path
 from backpass.cli import main
 from backpass.runtime.ranks.world import world
 def at_third_step(action):
@@ -40,6 +42,11 @@ def at_third_step(action):
             action()
         add_up(array)
     world().add_up = counted
+def forget_shared_memory():
+    # MPICH removes its file only when a job ends well. Both ranks have it mapped by now.
+    maps = Path("/proc/self/maps")
+    for path in set(re.findall("/dev/shm/mpich_shm_.*", maps.read_text() if maps.exists() else "")):
+        Path(path).unlink(missing_ok=True)
 if world().rank == 1:
     exec(sys.argv[1])
 sys.exit(main(sys.argv[2:]))
@@ -57,8 +64,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def mpiexec():
     program = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
-    if program is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs mpiexec (the package mpich)")
+    program = program or program_path("mpiexec")
 
     def run(ranks, *command, status=0):
         """A job that hangs is ended by the launcher, and fails the test."""
@@ -145,7 +151,8 @@ def test_ranks_find_the_step_that_diverged(mpiexec):
 )
 def test_a_rank_that_fails_ends_the_job(mpiexec, fault, said):
     hasty = "from backpass.runtime.ranks import ending; ending.SECONDS_FOR_THE_OTHERS = 0.1"
-    done = mpiexec(2, *on_second_rank(f"{hasty}; at_third_step(lambda: {fault})", TRAIN), status=None)
+    code = f"{hasty}; at_third_step(lambda: forget_shared_memory() or {fault})"
+    done = mpiexec(2, *on_second_rank(code, TRAIN), status=None)
     assert said in done.stdout + done.stderr and not files()
 
 
