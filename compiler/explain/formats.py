@@ -10,7 +10,7 @@ from backpass.compiler.pipeline import Request
 from backpass.runtime.core.errors import Error
 
 #: With the endings of each one's files.
-FORMATS = {"text": [".txt"], "latex": [".tex"], "html": [".html", ".htm"]}
+FORMATS = {"text": [".txt", ""], "latex": [".tex"], "html": [".html", ".htm"]}
 
 
 def explain(request: Request, format: str = "text") -> str:

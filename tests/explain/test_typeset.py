@@ -160,4 +160,5 @@ def test_the_command(tmp_path, capsys):
     assert main([*command, "-o", str(tmp_path / "m.tex")]) == 0
     assert main([*command, "--format", "latex"]) == 0
     assert (tmp_path / "m.tex").read_text() == capsys.readouterr().out
+    assert main([*command, "-o", str(tmp_path / "m.pdf")]) == 1 and "give --format" in capsys.readouterr().err
     assert main([*command, "-o", model]) == 1 and "one of this command's inputs" in capsys.readouterr().err
