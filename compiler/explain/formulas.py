@@ -58,6 +58,8 @@ class Formulas:
     def _expanded(self, node: Node) -> Code:
         if isinstance(node.op, Contract):
             return self._product(node.op, node)
+        if code := self._at_one_place(node):
+            return code
         write, args, shape = self.write, [self._term(arg) for arg in node.args], self._literal(node.shape)
         match node.op:
             case ew.Elementwise() as op:
@@ -66,6 +68,8 @@ class Formulas:
                 return write.call("range", self._literal(node.size))
             case Constant() as op if node.rank == 2 and node.shape[0] == node.shape[1] > 2 and _is_identity(op):
                 return write.call("identity", self._literal(node.shape[0]))
+            case Constant() as op if node.size > 3 and np.all(op.value == op.value.flat[0]):
+                return write.call("broadcast", self._literal(op.value.item(0)), shape)
             case Constant() as op:
                 return self._literal(op.value.tolist())
             case Drawn(name):
@@ -104,6 +108,18 @@ class Formulas:
                 is_known = node.args[0].kind.classes == node.shape[-1] and node.args[0] in self.names
                 return write.call("onehot", *args, *[self._literal(node.shape[-1])] * (not is_known))
         raise NotImplementedError(node.op)
+
+    def _at_one_place(self, node: Node) -> Code | None:
+        """The graph has x[2] as x[2:3] reshaped to drop that axis, and its gradient likewise."""
+        write = self.write
+        match node:
+            case Node(mv.Reshape(), [Node(mv.Slice(axis, picked), [x]) as part]) if part not in self.names:
+                if node.shape == part.shape[:axis] + part.shape[axis + 1 :]:
+                    return write.index(self._term(x), [*[write.slice()] * axis, self._literal(picked[0])])
+            case Node(mv.Spread(0, picked), [Node(mv.Reshape(), [x]) as part]) if part not in self.names:
+                if part.shape == (1, *x.shape):
+                    return write.call("scatter", self._term(x), *map(self._literal, (picked[0], node.shape[0])))
+        return None
 
     def _axis(self, axis: int) -> list[Code]:
         return self._keyword("axis", [axis], [0])

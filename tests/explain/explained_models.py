@@ -26,6 +26,13 @@ u: real[3] ~ uniform(0, 1)
 c ~ categorical(softmax(w * x / 255))
 output z = w[c] + sum((u < 0.5) * u * w)"""
     + TRAIN.format("z^2", "w := clip(w, -1, 1)"),
+    "recurrent": """input x: real[3, 4]
+param W: real[4, 4] ~ normal(0, 1)
+param h0: real[2, 4] ~ normal(0, 1)
+h = h0[1] + W @ [2, 2, 2, 2]
+for t in range(3) { h = tanh(W @ h + x[t] / 255) }
+output z = h[3] + x[:, 2][0] / 255"""
+    + TRAIN.format("z^2", ""),
     "clashing_names": """input t1: real[2]
 input é: real
 param d_θ: real[2] ~ normal(0, 1)

@@ -128,6 +128,11 @@ def test_a_gradient_is_called_after_the_value_that_the_user_knows(build_referenc
     assert {"d_reconstruction_pixels_dense = reconstruction - pixels", "d_mu = mu + d_z"} <= set(equations_in(text))
 
 
+def test_a_fixed_index_reads_as_it_was_written(build_reference):
+    text = build_reference(source_of("recurrent")[0]).explain()
+    assert "h0[1] + W @ broadcast(2, [4])" in text and "h_4[3]" in text and "d_h0 = scatter(d_h, 1, 2)" in text
+
+
 def test_an_rbm_has_its_conditionals_and_two_phases(build_reference):
     text = build_reference((EXAMPLES / "rbm.nn").read_text(), consts={"k": 3}).explain()
     assert {
