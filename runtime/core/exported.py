@@ -41,7 +41,7 @@ class Exported:
         """The inputs, from a DataFrame or a dict of columns. A gap is None, NaN or empty text."""
         if not self.table:
             raise DataError("this model was trained on arrays, so it takes a dict of arrays by input name")
-        names, inputs = {str(name): name for name in getattr(columns, "columns", columns)}, {}
+        names, inputs = {str(name).strip(): name for name in getattr(columns, "columns", columns)}, {}
         for name, each in self.table["inputs"].items():
             missing = [field["column"] for field in each["fields"] if field["column"] not in names]
             if missing and (len(missing) < len(each["fields"]) or not (each["optional"] or each["single"])):
@@ -55,6 +55,8 @@ class Exported:
 
     def _block(self, each: dict[str, Any], field: dict[str, Any], column: Any) -> Array:
         """A column as numbers, as classes or as one-hot rows."""
+        if np.ndim(column) != 1:  # the letters of a word, or the keys of a dict, would pass for cells
+            raise DataError(f"the column '{field['column']}' must be a list or an array, with one cell for each row")
         labels = field["categories"] if each["mapping"] is None else self.table["labels"][each["mapping"]]
         is_text = any(isinstance(label, str) for label in labels or ())
         cells = [self._cell(field["column"], cell, is_text) for cell in column]
@@ -75,7 +77,7 @@ class Exported:
     @staticmethod
     def _cell(column: str, cell: Any, is_text: bool) -> Any:
         text = str(cell).strip()
-        if cell is None or text in ("", "<NA>") or (text == "nan" and not isinstance(cell, str)):
+        if cell is None or text in ("", "<NA>") or (text in ("nan", "NaT") and not isinstance(cell, str)):
             return None
         try:
             value = unicodedata.normalize("NFC", text) if is_text else float(cell)

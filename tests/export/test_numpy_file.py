@@ -84,13 +84,18 @@ def test_a_table_is_encoded_as_the_model_does(build_reference, tmp_path, frame):
     model.fit(pl.DataFrame(TRAINING), epochs=1)
     module = module_of(model, tmp_path)
     later = {name: [*cells, UNSEEN.get(name, cells[0]), None] for name, cells in TRAINING.items() if name != "label"}
+    later[" size "] = later.pop("size")
     expected = model.predict(pl.DataFrame(later))
+    if frame is dict:
+        later["colour"][-1] = pd.NaT
     with pytest.warns(UserWarning, match="which training did not see"):
         found = module["predict"](module["encode"](later) if frame is dict else frame(later))
     assert_same(found, expected)
     for columns, problem in [
         ({"size": [1]}, "lacks 'colour', 'flag'"),
         (TRAINING | {"size": ["big"] * 4}, "'big', which is not a number"),
+        (TRAINING | {"town": "Bath"}, "one cell for each row"),
+        (pd.DataFrame(TRAINING).to_dict(), "one cell for each row"),
         (TRAINING | {"size": [1]}, "same number of rows"),
     ]:
         with pytest.raises(module["DataError"], match=problem):
