@@ -1,6 +1,7 @@
 """Training curves and confusion matrices, drawn with Matplotlib."""
 
 import math
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ WIDEST_LINEAR_RANGE = 30
 # A value that varies by less than this share is drawn flat, so that rounding does not look like learning.
 LEAST_RANGE = 1e-3
 MOST_NUMBERED, MOST_NAMED, LONGEST_LABEL = 24, 60, 24
+TITLE_LETTERS_AN_INCH = 9
 
 
 def check_chart(path: StrPath) -> None:
@@ -94,7 +96,8 @@ def write_confusion(path: StrPath, counts: NDArray[Any], labels: Sequence[str], 
     labels = [label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…" for label in labels]
     side = min(max(0.5 * len(labels), 2.8), 11) + 1 + 0.06 * max(map(len, labels))
     with _figure(path, side + 0.9, side) as figure:
-        axes = figure.add_subplot(title=title, xlabel="predicted", ylabel="true")
+        axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+        axes.set_title(textwrap.fill(title, int(side * TITLE_LETTERS_AN_INCH)))
         figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.8)
         named = range(0, len(labels), math.ceil(len(labels) / MOST_NAMED))
         angle = 45 if len(labels) <= MOST_NUMBERED else 90

@@ -85,11 +85,15 @@ def _draw_outputs(args: argparse.Namespace, values: Outputs, shapes: Shapes, giv
     name = unicodedata.normalize("NFKC", args.beside)
     if name not in shapes or (originals := given(name).get(name)) is None:
         raise DataError(f"--beside needs an input that the data gives; the model's are {', '.join(shapes)}")
+    if not images.image_shape(shapes[name]):
+        raise DataError(f"--beside needs an input that is a matrix or of a square size, and '{name}' is neither")
     originals = originals.reshape(-1, *shapes[name])
     _draw(args, values, {name: shapes[name]}, MOST_COMPARED, lambda shown: [originals[: len(shown)], shown])
 
 
 def draw_weights(args: argparse.Namespace, params: Outputs, inputs: Mapping[str, str]) -> None:
+    if not params:
+        raise DataError("the model has no parameters to draw")
     shapes = _shapes(inputs)
     # A bias as long as an input is an image too, but a less likely one.
     by_rank = sorted(params, key=lambda name: params[name].ndim < 2)

@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import os
+import sys
 import time
 from typing import Any
 
@@ -106,6 +107,8 @@ class Tracking:
                 self._draw()
 
     def close(self) -> None:
+        if self.plot and not self.curves and not sys.exc_info()[0]:  # an error says why by itself
+            tell(f"warning: no epoch has ended, so {self.plot} was not drawn")
         self._draw()
 
     def _draw(self) -> None:

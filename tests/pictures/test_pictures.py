@@ -121,6 +121,10 @@ def test_a_bad_file_stops_training_before_it_starts(command, options, problem):
     assert Path("notes.txt").read_text() == "mine"
 
 
+def test_a_run_with_no_epoch_says_why_it_has_no_plot(command):
+    assert "curves.png was not drawn" in command(f"{TRAIN} --epochs 0 --plot curves.png").err
+
+
 def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "the extra `plots`" in command(f"{TRAIN} --plot curves.png", status=1).err
@@ -166,6 +170,7 @@ def test_reconstructions_stand_below_their_inputs(command):
             tile("grid.png", line + 1, column).ravel(), 255 * (again[row] - low) / (high - low), atol=0.51
         )
     assert "the model's are x, y" in command(f"predict net.nn {DATA} -o grid.png --beside z", status=1).err
+    assert "'y' is neither" in command(f"predict net.nn {DATA} -o grid.png --beside y", status=1).err
 
 
 def test_weights_are_drawn_unit_by_unit(command):
@@ -200,6 +205,15 @@ def test_a_tables_labels_stay_text(build_reference, tmp_path, figures):
     assert [text.get_text() for text in figures[0].axes[0].get_yticklabels()] == labels
     found.save(tmp_path / "matrix.csv")
     assert list(csv.reader((tmp_path / "matrix.csv").read_text().splitlines()))[2] == ["'=1+1", "0", "1", "0"]
+
+
+def test_a_tables_gaps_are_told_once_and_a_long_title_fits(command, figures):
+    output = "output chance_of_a_late_payment_next_month = x[0] > 1"
+    Path("net.nn").write_text(f"input x: real[2] from rest\ninput y: binary\nmetric share = y\n{output}")
+    Path("rows.csv").write_text("a,b,y\n1,,0\n2,3,1\n")
+    assert command("eval net.nn --data rows.csv --device numpy --confusion m.png").err.count("missing in") == 1
+    title = figures[0].axes[0].title.get_window_extent()
+    assert 0 <= title.x0 < title.x1 <= figures[0].bbox.width
 
 
 def test_a_probability_decides_at_a_half(build_reference):
