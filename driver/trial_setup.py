@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backpass import build
+from backpass.compiler import pipeline
 from backpass.compiler.pipeline import Request
 from backpass.random_rows import random_rows
 from backpass.runtime.core.dataset import Dataset
@@ -41,7 +42,7 @@ def set_up(
     if profile is None:
         raise DeviceError("NumPy has no kernels; choose an OpenCL device")
     request = Request(source, filename, build.as_sources(consts), dtype=dtype, profile=profile)
-    stages = build.check(source, filename, consts).stages
+    stages = [stage.name for stage in pipeline.elaborated(request, pipeline.parse(request)).stages]
     if not stages:
         raise TrainingError(f"{filename} has no train block, so it has no training step to time")
     if batch is not None:

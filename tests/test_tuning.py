@@ -9,7 +9,7 @@ from backpass.candidates import Candidate
 from backpass.cli import main
 from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
-from backpass.runtime.core.errors import TrainingError
+from backpass.runtime.core.errors import CompileError, TrainingError
 from backpass.runtime.devices import NUMPY, find_device
 from backpass.trial_setup import set_up
 from backpass.trials import Trials
@@ -52,7 +52,7 @@ def with_batch(request, batch):
 def test_an_empty_cache_costs_no_compiling(asked, opencl, cache):
     assert known_tuning(replace(asked, source="not a model"), opencl) == Tuning()
     assert known_tuning(Request(SOURCE), NUMPY) == Tuning()
-    assert not cache.exists()
+    assert {kind.name for kind in cache.glob("*")} <= {"trials"}  # which finding the device may have written
 
 
 def test_a_winner_is_known_only_where_it_won(asked, opencl):
@@ -136,6 +136,11 @@ def test_a_wrong_candidate_never_wins(tune, monkeypatch, fault):
 def test_a_model_that_does_not_train_is_refused():
     with pytest.raises(TrainingError, match="no train block"):
         set_up("input x: real\noutput y = 2 * x\n")
+
+
+def test_a_model_with_an_open_size_asks_for_it():
+    with pytest.raises(CompileError, match="the size 'n' is not known: give --data"):
+        set_up("input x: real[n]\ntrain { minimize sum(dense(x, 2)) }\n")
 
 
 @pytest.mark.parametrize("style", ["cpu", "gpu"])
