@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -17,6 +18,7 @@ import platformdirs
 from backpass.runtime.atomic import atomic_write
 
 MOST_ENTRIES = 200  # of each kind
+CHECKSUM_BYTES = 4
 T = TypeVar("T")
 
 
@@ -26,18 +28,33 @@ def cache_root() -> Path:
 
 def remembered(kind: str, key: object, make: Callable[[], T]) -> T:
     """What `make` returned for a key with this `repr`, in any process. If it raises, nothing is kept."""
-    folder = cache_root() / kind
-    path = folder / hashlib.sha256(ascii((sys.version, key)).encode()).hexdigest()
-    with suppress(Exception):  # a damaged pickle may raise anything
-        return cast(T, pickle.loads(path.read_bytes()))
+    path = _path(kind, key)
+    with suppress(Exception):  # a pickle whose classes have changed may raise anything
+        stored = path.read_bytes()
+        if stored == _with_checksum(stored[:-CHECKSUM_BYTES]):
+            return cast(T, pickle.loads(stored))
     value = make()
     with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with atomic_write(path) as file:
-            pickle.dump(value, file)
-        for old in sorted(os.scandir(folder), key=lambda entry: entry.stat().st_mtime)[:-MOST_ENTRIES]:
+            file.write(_with_checksum(pickle.dumps(value)))
+        for old in sorted(os.scandir(path.parent), key=lambda entry: entry.stat().st_mtime)[:-MOST_ENTRIES]:
             os.remove(old)
     return value
+
+
+def _path(kind: str, key: object) -> Path:
+    return cache_root() / kind / hashlib.sha256(ascii((sys.version, key)).encode()).hexdigest()
+
+
+def _with_checksum(pickled: bytes) -> bytes:
+    """Damage inside a string would pass for a good pickle. A reader ignores what follows one."""
+    return pickled + zlib.crc32(pickled).to_bytes(CHECKSUM_BYTES)
+
+
+def forget_one(kind: str, key: object) -> None:
+    with suppress(OSError):
+        _path(kind, key).unlink()
 
 
 def forget(kind: str) -> None:

@@ -80,3 +80,15 @@ def test_a_driver_is_tried_until_it_passes_and_then_only_when_asked(monkeypatch)
     disk_cache.forget("trials")
     assert discovery.OpenCLDevice(handle).fault is None
     assert len(tried) == 3
+
+
+def test_a_driver_that_breaks_after_its_trial_is_passed_over_next_time(monkeypatch, tmp_path):
+    handle = find_device("opencl").opencl.handle
+    monkeypatch.setenv("BACKPASS_CACHE", "cache")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert (device := discovery.OpenCLDevice(handle)).fault is None
+    program = discovery.cl.Program
+    monkeypatch.setattr(discovery.cl, "Program", lambda context, _: program(context, "no kernel"))
+    with pytest.raises(discovery.DeviceError, match="could not build"):
+        device.build(discovery.TRIAL_KERNEL, [])
+    assert "could not build" in discovery.OpenCLDevice(handle).fault

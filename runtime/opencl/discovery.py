@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.disk_cache import remembered
+from backpass.runtime.disk_cache import forget_one, remembered
 from backpass.runtime.opencl.loader import all_drivers_visible
 
 # It uses what generated kernels rely on: a global offset, and 64-bit integers.
@@ -86,6 +86,7 @@ class OpenCLDevice:
                 program.build(["-w", *options])
                 return program
         except cl.Error as error:
+            forget_one("trials", (self.identity, TRIAL_KERNEL))  # the driver may have broken since it passed
             with tempfile.NamedTemporaryFile(
                 "w", encoding="utf-8", prefix="backpass-build-", suffix=".log", delete=False
             ) as log:
@@ -97,7 +98,7 @@ class OpenCLDevice:
 
     @cached_property
     def fault(self) -> str | None:
-        """Why the device cannot be used, or None. A driver that has passed its trial is not tried again."""
+        """Why the device cannot be used, or None. A driver that has passed is tried again only after a failed build."""
         try:
             remembered("trials", (self.identity, TRIAL_KERNEL), self._try)
         except (cl.Error, DeviceError) as error:

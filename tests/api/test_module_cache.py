@@ -29,8 +29,10 @@ def test_only_a_change_that_the_compiler_sees_compiles_again(compilations):
 def test_a_damaged_or_unwritable_cache_changes_no_result(compilations, tmp_path, monkeypatch):
     y_at_1()
     [stored] = (tmp_path / "modules").iterdir()
-    stored.write_bytes(stored.read_bytes()[:100])
-    assert y_at_1() == 2
+    good = stored.read_bytes()
+    for damaged in (good[:100], good.replace(b"2", b"3")):
+        stored.write_bytes(damaged)
+        assert y_at_1() == 2
     monkeypatch.setenv("BACKPASS_CACHE", str(stored))
     assert y_at_1() == 2
 
