@@ -13,7 +13,7 @@ from example_cases import each_example, random_data, small_consts
 from gpu_kernels import SMALL_GPU, request_for
 from outside_programs import program_path
 
-from backpass.compiler.opencl_target.profile import Tuning
+from backpass.compiler.opencl_target.profile import Profile, Tuning
 from backpass.compiler.pipeline import compile_source
 from backpass.selftest_models import CHECKS, Check
 
@@ -25,7 +25,8 @@ PLAIN_SIZES = {"784": "10", "392": "5", "500": "3", "256": "3", "32, 32": "3, 3"
 def simulate(check, data=None, *, options=(), build_options="", **profile_changes):
     # Its check of uninitialised values cannot run LLVM's `freeze`, which only the optimiser makes.
     command = [program_path("oclgrind"), "--build-options", f"-cl-opt-disable {build_options}".strip(), *options]
-    command += ["--data-races", "--uniform-writes", "--uninitialized", "--max-errors", "20"]
+    command += ["--data-races", "--uniform-writes", "--max-errors", "20"]
+    command += ["--uninitialized"] * (profile_changes.get("style") != "cpu")  # a CPU's vectors carry padding along
     command += ["--num-threads", "1", "--compute-units", "4", "--local-mem-size", "32768"]
     result = subprocess.run(
         [*command, sys.executable, Path(__file__).with_name("in_simulator.py")],
@@ -54,6 +55,13 @@ def test_an_example_is_clean(path, build_reference):
 @pytest.mark.parametrize("name", BY_NAME)
 def test_each_kind_of_kernel_is_clean(name):
     assert simulate(BY_NAME[name], group_items=32) == ""
+
+
+@pytest.mark.parametrize("name", ["tiled products", "long sums", "loops across launches"])
+def test_a_cpus_parts_keep_to_their_own_ranges(name):
+    check = replace(BY_NAME[name], tuning=Tuning(workers=3, split_products=True), dtype="float64")
+    assert "split along" in compile_source(request_for(check, Profile(vector_bytes=16)), "schedule").text
+    assert simulate(check, style="cpu", vector_bytes=16) == ""
 
 
 @pytest.mark.parametrize("limit", [1, 64, pytest.param(256, marks=pytest.mark.slow)])
