@@ -86,7 +86,7 @@ class OpenCLDevice:
                 program.build(["-w", *options])
                 return program
         except cl.Error as error:
-            forget_one("trials", (self.identity, TRIAL_KERNEL))  # the driver may have broken since it passed
+            self.forget_trial()
             with tempfile.NamedTemporaryFile(
                 "w", encoding="utf-8", prefix="backpass-build-", suffix=".log", delete=False
             ) as log:
@@ -104,6 +104,10 @@ class OpenCLDevice:
         except (cl.Error, DeviceError) as error:
             return " ".join(str(error).split())
         return None
+
+    def forget_trial(self) -> None:
+        """The driver may have broken since it passed, and then the next process should choose another device."""
+        forget_one("trials", (self.identity, TRIAL_KERNEL))
 
     def _try(self) -> None:
         """Some drivers list a device and then fail every build, and some run nothing and report no error."""

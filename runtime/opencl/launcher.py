@@ -145,6 +145,10 @@ class Launcher:
         sizes = (groups * self.items, 1, lanes), (self.items, 1, 1), (0, first_wave + 1, 0)
         event = cl.enqueue_nd_range_kernel(self.queue.handle, self.built[name], *sizes)
         if name not in self._proven:
-            event.wait()  # a driver may finish the build only now, and then only this event tells of a failure
+            try:
+                event.wait()  # a driver may finish the build only now, and then only this event tells of a failure
+            except cl.Error:
+                self.queue.device.forget_trial()
+                raise
             self._proven.add(name)
         return event

@@ -10,6 +10,7 @@ import pytest
 
 import backpass
 from backpass.runtime.devices import find_device
+from backpass.runtime.opencl.discovery import OpenCLDevice
 from backpass.runtime.opencl.feeds import PieceFeed
 
 NOISY = """
@@ -86,7 +87,7 @@ def test_two_processes_fill_the_kernel_cache_at_once(tmp_path):
     assert subprocess.check_output(command, env=cold, text=True, timeout=120) == "[2. 4.]\n"
 
 
-def test_a_kernel_that_fails_at_its_first_launch_is_an_error(monkeypatch):
+def test_a_kernel_that_fails_at_its_first_launch_is_an_error(monkeypatch, opencl, tmp_path):
     """PoCL links a kernel only then, and tells of a failure through the launch's event alone."""
 
     def failing(queue, *_):
@@ -95,6 +96,9 @@ def test_a_kernel_that_fails_at_its_first_launch_is_an_error(monkeypatch):
         return event
 
     model = backpass.compile("input x: real\noutput y = 3 * x\n", device="opencl")
+    monkeypatch.setenv("BACKPASS_CACHE", str(tmp_path))
+    assert OpenCLDevice(opencl.handle).fault is None
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", failing)
     with pytest.raises(backpass.DeviceError, match="driver failed"):
         model.predict({"x": [1.0]})
+    assert OpenCLDevice(opencl.handle).fault  # so the next process passes it over
