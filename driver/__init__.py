@@ -17,3 +17,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'backpass' has no attribute '{name}'")
     home = "runtime.core.errors" if name.endswith("Error") else "sweeps" if name == "sweep" else "model"
     return getattr(import_module(f"backpass.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

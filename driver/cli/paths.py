@@ -42,7 +42,7 @@ def check_output(output: StrPath, args: argparse.Namespace) -> None:
     data = [*getattr(args, "data", []), *getattr(args, "valid", [])]
     for path in [getattr(args, "model", ""), *(DataSource.parse(argument).path for argument in data)]:
         if is_same_file(output, path):
-            raise Error(f"{output} is one of this command's inputs; choose another name with -o")
+            raise Error(f"{output} is one of this command's inputs; choose another name")
     check_writable(output)
 
 

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from backpass.runtime.streaming.pieces import Fill
 
 
+MOST_COPYING_THREADS = 4
+
+
 class Batches(NamedTuple):
     """Rows that are on the device, as its kernels count them."""
 
@@ -59,7 +62,9 @@ class PieceFeed:
     ) -> None:
         from backpass.runtime.streaming.pieces import Pieces
 
-        self.queue, self.outputs, self.pieces = queue, outputs, Pieces(data, keys, batch, most_rows)
+        # A CPU's whole team waits while one of its cores copies rows, so several copy at once.
+        threads = min(queue.device.cores, MOST_COPYING_THREADS) if queue.device.is_cpu else 1
+        self.queue, self.outputs, self.pieces = queue, outputs, Pieces(data, keys, batch, most_rows, threads)
         self.uploads = cl.CommandQueue(queue.device.context)
         self.slots: dict[tuple[int, int], list[cl.Buffer]] = {}
         self.order: tuple[object, cl.Buffer] | None = None

@@ -1,7 +1,6 @@
 """Cuts a pass over the rows into pieces, and reads the next one while the device works on this one."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -18,8 +17,6 @@ from backpass.runtime.streaming.file_array import FileArray
 
 USUAL_BYTES, MOST_BYTES = 2**23, 2**28
 SHARE_OF_ROOM = 0.2  # for each of two pieces
-# A CPU's whole team waits while one of its cores copies rows, so several copy at once.
-COPIERS = min(4, os.cpu_count() or 1)
 INDEX_BYTES = 32  # for each row of a piece, while it is sorted
 
 
@@ -43,7 +40,9 @@ class Pieces:
     and so is read in runs.
     """
 
-    def __init__(self, data: Dataset, keys: Sequence[str], batch: int, most_rows: float = math.inf) -> None:
+    def __init__(
+        self, data: Dataset, keys: Sequence[str], batch: int, most_rows: float = math.inf, threads: int = 1
+    ) -> None:
         self.data, self.arrays, self.batch = data, [data.stored(key) for key in keys], batch
         size, room = INDEX_BYTES + sum(map(row_bytes, self.arrays)), memory.room()
         if min(batch, data.rows) * size > room:
@@ -55,7 +54,7 @@ class Pieces:
         self.longest_span = max(int(most_rows) - batch + 1, 1)
         self.usual_span = min(max(USUAL_BYTES // size, 8 * batch), self.longest_span // 4 + 1)  # with no window to fit
         self.reader = ThreadPoolExecutor(1, "backpass-reader")
-        self.copiers = ThreadPoolExecutor(COPIERS, "backpass-copier")
+        self.threads, self.helpers = threads, ThreadPoolExecutor(threads, "backpass-copier")
         self.current: Piece | None = None
         self.next: Piece | None = None
 
@@ -99,8 +98,14 @@ class Pieces:
             for array, target in zip(self.arrays, into, strict=True):
                 _read_rows(array, rows[first : first + share], target[first : min(first + share, len(rows))])
 
-        share = math.ceil(len(rows) / COPIERS)
-        list(self.copiers.map(read, range(0, len(rows), share)))
+        share = math.ceil(len(rows) / self.threads)
+        others = [self.helpers.submit(read, first) for first in range(share, len(rows), share)]
+        try:
+            read(0)
+        finally:
+            wait(others)  # the slot is let go afterwards, even on an error
+        for each in others:
+            each.result()
         return order
 
 

@@ -18,7 +18,9 @@ def read_workbook(name: str, raw: bytes, sheet: str | None) -> Table:
             raise DataError(f"{name} has no sheet '{sheet}'; it has {quoted(book.sheet_names)}")
         rows = _sheet(book, sheet or _only_table(name, book)).to_python(skip_empty_area=False)
     except CalamineError as error:
-        raise DataError(f"{name} is neither a workbook nor a .npz file, or is damaged: {error}") from error
+        raise DataError(
+            f"{name} cannot be read as a workbook (in Python, open a .npz file with np.load): {error}"
+        ) from error
     columns = [pl.Series(str(i), map(_text, cells), pl.String) for i, cells in enumerate(zip(*rows, strict=True))]
     return table_from(name, [pl.DataFrame(columns)])
 

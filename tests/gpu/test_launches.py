@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -82,7 +83,7 @@ class Driver:
         return job.loaded.kernels, self.calls
 
     def __getattr__(self, name):
-        return lambda *args, **keywords: self.calls.append(name)
+        return lambda *args, **keywords: self.calls.append(name) or SimpleNamespace(wait=lambda: None)
 
 
 SMALL = Check("small", mlp_source((4, 5, 3), 2))
