@@ -89,7 +89,7 @@ class BatchMean(Op):
         return [g]
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
-        return args[0].then(".mean(axis=0)")
+        return infix(args[0].then(".sum(axis=0)"), "/", Code("rows"), Binds.PRODUCT)  # mean() takes thrice as long
 
 
 def batch_mean(x: Node, spans_report: bool = False) -> Node:

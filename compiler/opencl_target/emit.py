@@ -6,6 +6,7 @@ from itertools import count, groupby
 from typing import get_args
 
 from backpass.compiler.ir.leaves import Constant, Uniform, Variable
+from backpass.compiler.ir.movement import resized
 from backpass.compiler.ir.node import Node
 from backpass.compiler.module import BackEndCode
 from backpass.compiler.numpy_target.functions import quotation
@@ -71,10 +72,17 @@ def _wave(functions: list[Function], plan: Plan) -> Wave:
     )
 
 
-def _slot(home: Home, node: Node) -> str:
+def _slot(home: Home, node: Node, plan: Plan) -> str:
     long_axes = [axis for axis, size in enumerate(node.shape) if size > 1]
     vector_axis = "" if home.vector_axis is None else f", {long_axes[home.vector_axis]}, {home.panel}"
-    return f"Slot({home.offset}, {node.shape}{vector_axis})"
+    if home.gap_axis is None:
+        return f"Slot({home.offset}, {node.shape}{vector_axis})"
+    axis, gap = long_axes[home.gap_axis], plan.machine.widest_panel
+    shape, shares = (
+        resized(node.shape, axis, home.shape[home.gap_axis]),
+        plan.machine.shares(node.shape[axis], plan.team.workers),
+    )
+    return f"Slot({home.offset}, {shape}{vector_axis}, ranges=({axis}, {shares}, {gap}))"
 
 
 def _launches(waves: list[Wave], plan: Plan) -> list[tuple[list[tuple[str, int]], int]]:
@@ -93,7 +101,7 @@ def _kernels(plan: Plan) -> dict[str, object]:
     memory, numbers = plan.memory, count()
     waves = [_wave([_function(phase, next(numbers), plan) for phase in wave], plan) for wave in plan.waves.waves]
     slots = {
-        place: _slot(home, memory.nodes[place])
+        place: _slot(home, memory.nodes[place], plan)
         for place, home in memory.homes.items()
         if home.arena in ("state", "sums")
     }

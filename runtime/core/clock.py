@@ -1,7 +1,9 @@
 """Where a run stands, and the random draws that belong there."""
 
 import math
+import threading
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,12 @@ from backpass.runtime.core.functions import Array
 INITIAL_STREAM = 0
 PREDICTION_STREAM = 1
 FIRST_STAGE_STREAM = 2
+
+
+@lru_cache(maxsize=64)
+def philox(thread: int) -> Any:
+    """One for each thread, since making a generator takes longer than a small step's draws."""
+    return np.random.Philox(0)
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,14 @@ class Clock:
         """Draws from [0, 1) for each row. A Philox block gives eight, and a row starts on a block of its own."""
         size = math.prod(shape)
         blocks = -(-size // 8)
-        key = np.array([self.seed, self.stream], np.uint64)
-        counter = np.array([self.first_row * blocks, site, self.step, iteration], np.uint64)
-        words = np.random.Philox(key=key, counter=counter).random_raw(self.rows * blocks * 4).view(np.uint32)
-        top_bits = words.reshape(self.rows, -1)[:, :size] >> 8
-        return top_bits.astype(dtype).reshape(self.rows, *shape) * 2.0**-24
+        generator = philox(threading.get_ident())
+        place = {"key": (self.seed, self.stream), "counter": (self.first_row * blocks, site, self.step, iteration)}
+        unused = {"buffer": (0, 0, 0, 0), "buffer_pos": 4, "has_uint32": 0, "uinteger": 0}
+        generator.state = {"bit_generator": "Philox", "state": place, **unused}
+        words = generator.random_raw(self.rows * blocks * 4).view(np.uint32)
+        draws = (words.reshape(self.rows, -1)[:, :size] >> 8).astype(dtype)
+        draws *= 2.0**-24
+        return draws.reshape(self.rows, *shape)
 
     def uniform(self, site: int, shape: tuple[int, ...], dtype: Any, iteration: int = 0) -> Array:
         """Draws that all rows share."""

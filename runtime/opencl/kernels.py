@@ -18,6 +18,15 @@ class Slot:
     shape: tuple[int, ...]
     vector_axis: int | None = None
     panel: int = 1
+    #: An axis that is cut into ranges, their lengths, and the padding after each, which `shape` includes.
+    ranges: tuple[int, list[int], int] | None = None
+
+    def _picked(self) -> tuple[slice | Array, ...]:
+        """The array's own elements, among the padded ones."""
+        assert self.ranges
+        axis, lengths, gap = self.ranges
+        places = np.arange(sum(lengths)) + gap * np.repeat(np.arange(len(lengths)), lengths)
+        return *[slice(None)] * axis, places
 
     def _panels(self, arena: Array) -> Array:
         length = 1 if self.vector_axis is None else self.shape[self.vector_axis]
@@ -43,6 +52,9 @@ class Slot:
         return [panels[:-1], panels[-1, :, :rest]] if rest else [panels]
 
     def put(self, arena: Array, array: Array) -> None:
+        if self.ranges:
+            given, array = array, np.zeros(self.shape, arena.dtype)
+            array[self._picked()] = given
         for stored, part in self._pieces(arena, np.asarray(array)):
             stored[...] = part
 
@@ -52,7 +64,7 @@ class Slot:
         array = np.empty(self.shape, arena.dtype)
         for stored, part in self._pieces(arena, array):
             part[...] = stored
-        return array
+        return np.ascontiguousarray(array[self._picked()]) if self.ranges else array
 
 
 @dataclass(frozen=True, eq=False)

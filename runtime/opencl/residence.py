@@ -11,7 +11,7 @@ import pyopencl as cl
 from backpass.runtime.core.functions import Array
 from backpass.runtime.opencl.kernels import Kernels
 
-READ_AHEAD_BYTES = 2**17
+READ_AHEAD_BYTES = 2**18
 READS_IN_FLIGHT = 64
 
 

@@ -4,6 +4,7 @@ Handing values from core to core can cost ten times more on one machine than on 
 from minute to minute. The number of workers changes no result, so short steps simply try a smaller team now and then.
 """
 
+import math
 from collections import deque
 
 import pyopencl as cl
@@ -11,6 +12,8 @@ import pyopencl as cl
 # Longer steps always gain from every core. This is in the scheduler's own cautious guess.
 LONGEST_DOUBTFUL_STEP = 5e-5
 LAUNCHES_BETWEEN_TRIALS = 24
+# A team whose threads happen to start on one core looks no faster than half of it, so that half must win clearly.
+DOUBT = 1.1
 FEWEST_TIMED_STEPS = 8
 PACES_KEPT = 4  # of which the best counts, since a launch is often held up and never sped up
 
@@ -28,11 +31,14 @@ class TeamSize:
             event, size, steps = self.running.popleft()
             self.paces[size].append((event.profile.end - event.profile.start) / steps)
         near = [position for position in (self.best, self.best + 1, self.best - 1) if 0 <= position < len(self.sizes)]
-        self.best = min(near, key=lambda position: min(self.paces[self.sizes[position]], default=float("inf")))
+        self.best = min(near, key=self._pace)
         # The first launch may have waited for a build, so the first trial is the third.
         trials, since = divmod(self.launches - 2, LAUNCHES_BETWEEN_TRIALS)
         others = [position for position in near if position != self.best]
         return self.sizes[others[trials % len(others)] if others and since == 0 else self.best]
+
+    def _pace(self, position: int) -> float:
+        return min(self.paces[self.sizes[position]], default=math.inf) * DOUBT**position
 
     def started(self, event: cl.Event, size: int, steps: int) -> None:
         if len(self.sizes) > 1 and steps >= FEWEST_TIMED_STEPS:

@@ -61,6 +61,7 @@ def test_a_core_owns_the_units_of_a_wide_layer_and_their_weights(trains_like_num
     wide = [phase for phase in phases if phase.is_product and not phase.partial and 1000 in phase.extents]
     assert len(wide) == 5 and all(phase.extents[phase.split_axis] == 1000 for phase in wide)
     assert plan.waves.per_step <= 4
+    assert any(home.gap_axis is not None and home.arena == "state" for home in plan.memory.homes.values())
     trains_like_numpy(source, 11)
 
 

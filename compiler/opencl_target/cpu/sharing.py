@@ -15,7 +15,7 @@ from backpass.compiler.opencl_target.waves import Waves
 
 # In the cycles that `vectorise` counts.
 WORTH_SPLITTING = 500
-WAVE = 1500
+WAVE = 2500
 CROSSING = 24  # for a cache line that one core writes and another reads
 RELOADING = 1.5  # a vector of weights, for one more block of rows
 LINE_BYTES = 64
