@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from isal import igzip, isal_zlib  # twice as fast as gzip
 
 from backpass.runtime.array_formats import read_array, unknown_format
 from backpass.runtime.core.errors import DataError
@@ -26,7 +27,15 @@ ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 ARRAY_MAGIC = (np.lib.format.MAGIC_PREFIX, b"\0\0")
 MOST_DEFLATE_RATIO = 1032  # at best, two bits stand for a run of 258 bytes
 # All that gzip and zipfile raise for a damaged, encrypted or unsupported archive.
-DECOMPRESSION_ERRORS = (EOFError, OSError, RuntimeError, UnicodeDecodeError, zipfile.BadZipFile, zlib.error)
+DECOMPRESSION_ERRORS = (
+    EOFError,
+    OSError,
+    RuntimeError,
+    UnicodeDecodeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    cast(type[Exception], isal_zlib.error),
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +100,7 @@ def _read_source(source: DataSource) -> Arrays:
 def _read_single(file: BufferedReader, path: Path) -> Rows:
     size = path.stat().st_size if path.is_file() else math.inf  # a pipe has no size
     if file.peek(2).startswith(GZIP_MAGIC):
-        with gzip.GzipFile(fileobj=file) as unzipped:
+        with igzip.IGzipFile(fileobj=file) as unzipped:  # type: ignore[no-untyped-call]
             return read_array(unzipped, str(path), size * MOST_DEFLATE_RATIO)
     return read_array(file, str(path), size, is_file=path.is_file())
 

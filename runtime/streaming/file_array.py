@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from backpass.runtime.core.lazy import LazyArray
 from backpass.runtime.streaming.scratch import ScratchFile
 
 ROWS_AT_ONCE = 1024
+SAMPLED_EVERY = 16  # stretches, to see whether the system has them at hand
 SKIPPED_BYTES = 2048  # reading so many that are not wanted costs less than another call
 
 
@@ -28,7 +30,8 @@ class OpenFile:
 
     def read(self, starts: list[int], sizes: list[int], into: Array) -> None:
         """Lays these stretches of bytes end to end."""
-        if len(starts) > 1 and hasattr(os, "posix_fadvise"):  # a disk is far faster with many requests than with one
+        # A disk is far faster with many requests than with one.
+        if len(starts) > 1 and hasattr(os, "posix_fadvise") and not all(map(self._is_cached, starts[::SAMPLED_EVERY])):
             for start, size in zip(starts, sizes, strict=True):
                 os.posix_fadvise(self.file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
         left = into.reshape(-1).view(np.uint8).data
@@ -37,6 +40,11 @@ class OpenFile:
                 if not (count := self._read_at(start, left[:size])):
                     raise DataError(f"{self.name} was cut short while it was in use")
                 left, start, size = left[count:], start + count, size - count
+
+    def _is_cached(self, start: int) -> bool:
+        with suppress(OSError, AttributeError):  # only Linux can tell, and not for every file system
+            return os.preadv(self.file.fileno(), [bytearray(1)], start, os.RWF_NOWAIT) == 1
+        return False
 
     def _read_at(self, start: int, into: memoryview) -> int:
         if hasattr(os, "preadv"):  # which lets threads read at once; Windows has none
