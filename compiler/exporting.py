@@ -18,7 +18,7 @@ from backpass.compiler.templating import render
 
 
 def prediction_only(request: pipeline.Request, outputs: Collection[str]) -> Derived:
-    program = pipeline.elaborated(request, pipeline.parse(request))
+    program = pipeline.elaborated(request)
     chosen = {name: node for name, node in program.outputs.items() if name in outputs}
     derived = pipeline.differentiated(replace(program, outputs=chosen, metrics={}, stages=[]))
     predict, nothing = derived.predict.rewritten(simplifier()), Routine("", "")

@@ -103,13 +103,16 @@ def parse(request: Request) -> list[tree.Statement]:
     return parse_program(Source(request.filename, text))
 
 
-def elaborated(request: Request, statements: list[tree.Statement]) -> Program:
+def elaborated(request: Request, statements: list[tree.Statement] | None = None) -> Program:
+    """`statements` spares a parse, for a caller that already has them."""
     from backpass.compiler.elaborate.model import elaborate
     from backpass.compiler.syntax.parser import parse_expression
 
     def parsed(texts: Mapping[str, str]) -> dict[str, tree.Expression]:
         return {name: parse_expression(Source(f"<{name}>", text)) for name, text in texts.items()}
 
+    if statements is None:
+        statements = parse(request)
     settings = {stage: parsed(texts) for stage, texts in request.settings.items()}
     return elaborate(statements, parsed(request.consts), settings)
 

@@ -92,7 +92,7 @@ def with_sizes(request: Request, data: Mapping[str, Any]) -> dict[str, str]:
     from backpass.sizes import sizes_from
 
     try:
-        pipeline.elaborated(request, pipeline.parse(request))
+        pipeline.elaborated(request)
     except SizesNeeded as needed:
         return {**request.consts, **sizes_from(data, needed)}
     return dict(request.consts)
@@ -101,7 +101,7 @@ def with_sizes(request: Request, data: Mapping[str, Any]) -> dict[str, str]:
 def check(source: str, filename: str, consts: Mapping[str, Any] | None) -> Summary:
     request = Request(source, filename, as_sources(consts))
     try:
-        program = pipeline.elaborated(request, pipeline.parse(request))
+        program = pipeline.elaborated(request)
     except SizesNeeded as needed:
         return Summary([], {}, needed.inputs, {}, [], needed.sizes)
     return Summary(

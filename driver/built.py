@@ -111,7 +111,7 @@ class Built:
         from backpass.compiler.passes.trace import Trace
 
         request = replace(self.request, settings=settings)
-        trace = Trace(pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request))), diverged.stage)
+        trace = Trace(pipeline.differentiated(pipeline.elaborated(request)), diverged.stage)
         spec = build.spec_of(pipeline.generate(request, trace.derived).text)
         assert spec.gradients
         flags = Run(spec, make_engine(self.device, diverged.state))

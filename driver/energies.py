@@ -45,7 +45,7 @@ class EnergyTools:
 
     @cached_property
     def program(self) -> Program:
-        return pipeline.elaborated(self.request, pipeline.parse(self.request))
+        return pipeline.elaborated(self.request)
 
     def _tool(self, make: Callable[..., Program], *args: object) -> Run:
         if (make, args) not in self.built:

@@ -51,7 +51,7 @@ def gradcheck(
     request = pipeline.Request(
         source, filename, build.as_sources(consts), dtype="float64", profile=build.profile_of(found, schedule)
     )
-    derived = pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request)))
+    derived = pipeline.differentiated(pipeline.elaborated(request))
     random = np.random.default_rng(seed)
     checks: list[Check] = []
     for number in range(len(derived.stages)):

@@ -44,8 +44,8 @@ def profile(request: pipeline.Request, device: OpenCLDevice, data: Mapping[str, 
     """Trains a new model, stage by stage, and throws it away."""
     assert request.profile
     machine = Machine(request.profile, request.dtype)
-    derived = pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request)))
-    spec = build.spec_of(pipeline.compile_source(request).text)
+    derived = pipeline.differentiated(pipeline.elaborated(request))
+    spec = build.spec_of(pipeline.generate(request, derived).text)
     rows = trial_rows(spec, data)
     engine = OpenCLEngine(new_state(spec, 0), device)
     engine.queue, trainer = Queue(device, timed=True), Trainer(Run(spec, engine))

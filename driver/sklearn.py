@@ -141,7 +141,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         consts, settings = self._split_overrides(outline)
         consts = build.with_sizes(Request(request.source, request.filename, build.as_sources(consts)), data)
         request = Request(request.source, request.filename, consts)
-        program = pipeline.elaborated(request, pipeline.parse(request))
+        program = pipeline.elaborated(request)
         self.output_, self._features = self._output_among(rank(program), program), self.x_input
         seed: Any = self.random_state
         if not isinstance(seed, Integral):

@@ -15,7 +15,6 @@ from backpass.runtime.tables.sources import is_table, open_table
 
 if TYPE_CHECKING:
     from backpass.compiler.ir.node import Node
-    from backpass.compiler.ir.program import Program
     from backpass.runtime.tables.table import Table
 
 
@@ -50,17 +49,13 @@ def _is_in(table: "Table", each: Declared) -> bool:
     return each.rest or all(table.find(key) for key in each.columns or (each.name,))
 
 
-def _elaborated(request: Request) -> "Program":
-    return pipeline.elaborated(request, pipeline.parse(request))
-
-
 def _declared(request: Request) -> list[Declared]:
     from backpass.compiler.syntax import tree
     from backpass.compiler.syntax.qualifiers import read_qualifiers
 
     try:
         types: dict[str, OpenInput] = {}
-        program = _elaborated(request)
+        program = pipeline.elaborated(request)
     except SizesNeeded as needed:
         types, program = dict(needed.open_inputs), needed.program
     types |= {name: OpenInput(node.kind.classes, list(node.shape)) for name, node in program.inputs.items()}
@@ -90,13 +85,13 @@ def with_outputs(request: Request, encoding: Encoding) -> Encoding:
     from backpass.compiler.ir.program import inputs_of
     from backpass.compiler.ir.reductions import Softmax
 
-    program = _elaborated(request)
+    program = pipeline.elaborated(request)
     users = {each.mapping: name for name, each in encoding.inputs.items() if each.mapping and each.kind == "class"}
     grown = {}
     for mapping, user in users.items():
         try:
             larger = {**request.consts, mapping: str(program.inputs[user].kind.classes + 1)}
-            grown[mapping] = _elaborated(replace(request, consts=larger)).outputs
+            grown[mapping] = pipeline.elaborated(replace(request, consts=larger)).outputs
         except CompileError:  # the size is a plain number, here or elsewhere in the model
             continue
     encoding = replace(encoding, outputs={}, scores={})

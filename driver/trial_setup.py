@@ -42,7 +42,7 @@ def set_up(
     if profile is None:
         raise DeviceError("NumPy has no kernels; choose an OpenCL device")
     request = Request(source, filename, build.as_sources(consts), dtype=dtype, profile=profile)
-    stages = [stage.name for stage in pipeline.elaborated(request, pipeline.parse(request)).stages]
+    stages = [stage.name for stage in pipeline.elaborated(request).stages]
     if not stages:
         raise TrainingError(f"{filename} has no train block, so it has no training step to time")
     if batch is not None:

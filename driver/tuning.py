@@ -65,4 +65,4 @@ def _file(request: Request, device: Device) -> Path:
 
 
 def _batches(request: Request) -> str:
-    return "-".join(str(stage.batch) for stage in pipeline.elaborated(request, pipeline.parse(request)).stages)
+    return "-".join(str(stage.batch) for stage in pipeline.elaborated(request).stages)

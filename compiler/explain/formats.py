@@ -16,7 +16,7 @@ FORMATS = {"text": [".txt", ""], "latex": [".tex"], "html": [".html", ".htm"]}
 def explain(request: Request, format: str = "text") -> str:
     if format not in FORMATS:
         raise Error(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    derived = pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request)))
+    derived = pipeline.differentiated(pipeline.elaborated(request))
     title = printable(os.path.basename(request.filename))
     with pipeline.reporting_mistakes():
         if format == "html":

@@ -30,7 +30,7 @@ def export(built: Built, encoding: Encoding | None, path: StrPath, only: Collect
     elif only is not None:
         raise Error("a .safetensors file takes all the weights, so there are no outputs to choose")
     else:
-        program = pipeline.elaborated(built.request, pipeline.parse(built.request))
+        program = pipeline.elaborated(built.request)
         names = [*(name for name in program.kept if "/" not in name), *program.data_means]
         contents = weights_bytes(_values(built, names), path)
     with atomic_write(path) as file:

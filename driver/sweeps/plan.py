@@ -55,7 +55,7 @@ class Plan:
         return replace(self.request, consts={**self.request.consts, **build.as_sources(self.ledger.points[point])})
 
     def _builds(self) -> list[Build]:
-        stages = pipeline.elaborated(self._at(0), pipeline.parse(self.request)).stages if self.settings else []
+        stages = pipeline.elaborated(self._at(0)).stages if self.settings else []
         by_stage = {stage.name: self.settings for stage in stages}
         return builds_for([replace(self._at(point), settings=by_stage) for point in range(len(self.ledger.points))])
 

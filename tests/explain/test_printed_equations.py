@@ -75,7 +75,7 @@ def test_the_text_of_a_random_program(seed, build_reference, monkeypatch):
 
 def check_text(model, data):
     request, run = model._built.request, model._run
-    program = pipeline.elaborated(request, pipeline.parse(request))
+    program = pipeline.elaborated(request)
     found, texts = {each.title: each for each in chapters(pipeline.differentiated(program))}, texts_by_title(model)
     if model.learns:
         model.fit(data, epochs=1)

@@ -30,7 +30,7 @@ def network(widths, batch, hidden="relu({})", optimizer="sgd(0.05)"):
 
 def planned(source, profile=TWO_CORES):
     request = pipeline.Request(source)
-    [stage] = pipeline.differentiated(pipeline.elaborated(request, pipeline.parse(request))).stages
+    [stage] = pipeline.differentiated(pipeline.elaborated(request)).stages
     plan = schedule(pipeline.simplified(stage.step), Machine(profile, "float32"))
     return plan, [phase for wave in plan.waves.waves for phase in wave]
 
