@@ -39,12 +39,13 @@ a = x * w
 u = abs(a) + 0.5
 z ~ normal(a, 1)
 output smooth = concat(exp(-u), log(u), log1p(u), sqrt(u), sin(a), cos(a), tanh(a), sigmoid(a), softplus(a), u^a, z)
+output small = 1e9 * concat(expm1(1e-9 * a), log1p(1e-9 * a)) + expm1(-mean(u))
 output bent = concat(maximum(a, x), minimum(a, x), xlogy(u, u), a / u, log(sigmoid(a)), sign(x), floor(3 * x))
 output tests = where(x < 0 or x >= 1, x == 0, x != 0 and not x > 0.5) + (x <= 0.25) + known(t)
 output divided = floor((41 * floor(3 * x)) / 41) + floor((97 * floor(x)) / 97)
 output reduced = concat(max(a), min(a), logsumexp(a), argmax(x), log(softmax(a)))
 train {
-  minimize mean(smooth) + mean(bent) + mean(reduced) * t
+  minimize mean(smooth) + mean(small) + mean(bent) + mean(reduced) * t
   optimizer = sgd(lr = 0.1 / (step + epoch))
   batch = 7
 }

@@ -233,7 +233,7 @@ BINARY_OPERATORS: dict[str, Callable[..., Node]] = {
     "or": _logical(ew.maximum, "'or'"),
 }
 UNARY_OPERATORS: dict[str, Callable[..., Node]] = {"-": ew.neg, "+": lambda x: x, "not": lambda x: ew.eq(x, 0)}
-UNARY = (ew.exp, ew.log, ew.log1p, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh)
+UNARY = (ew.exp, ew.expm1, ew.log, ew.log1p, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh)
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{op.name: _unary(op) for op in (*UNARY, ew.sigmoid, ew.softplus, ew.stop_gradient)},

@@ -98,6 +98,7 @@ div: Elementwise = Elementwise(
 )
 power: Elementwise = Elementwise("power", "**", "pow({0}, {1})", _power_rule)
 exp: Elementwise = Elementwise("exp", "np.exp", "exp({0})", lambda g, y, a: [chain(g, y)])
+expm1: Elementwise = Elementwise("expm1", "np.expm1", "expm1({0})", lambda g, y, a: [chain(g, exp(a))])
 log: Elementwise = Elementwise("log", "np.log", "log({0})", lambda g, y, a: [guard(g, div(g, a))])
 log1p: Elementwise = Elementwise("log1p", "np.log1p", "log1p({0})", lambda g, y, a: [guard(g, div(g, add(1, a)))])
 sqrt: Elementwise = Elementwise("sqrt", "np.sqrt", "sqrt({0})", lambda g, y, a: [guard(g, div(g, mul(2, y)))])

@@ -46,6 +46,16 @@ def _log1p(g: Graph, node: Node, _: Op) -> Tensor:
     return g.add("Where", g.add("Equal", kept, x, gives=TRUTH), log, inexact, gives=REAL)
 
 
+def _expm1(g: Graph, node: Node, _: Op) -> Tensor:
+    """ONNX has none. Near 0, exp(x) - 1 is scaled by the share of x that the rounded exponential kept."""
+    x, one = g.real(node.args[0]), g.literal(1)
+    grown = g.add("Exp", x)
+    plain = g.add("Sub", grown, one)
+    scaled = g.add("Mul", plain, g.add("Div", x, g.add("Log", grown)))
+    small = g.add("Where", g.add("Equal", grown, one, gives=TRUTH), x, scaled, gives=REAL)
+    return g.add("Where", g.add("Less", g.add("Abs", x), one, gives=TRUTH), small, plain, gives=REAL)
+
+
 def _constant(g: Graph, node: Node, op: Constant) -> Tensor:
     return g.literal(op.value, INDEX if node.kind.classes else REAL)
 
@@ -188,6 +198,7 @@ RULES: dict[Op | type[Op], Rule] = {
     ew.ne: lambda g, node, op: g.add("Not", _operator("Equal", TRUTH)(g, node, op)),
     ew.maximum: _maximum,
     ew.log1p: _log1p,
+    ew.expm1: _expm1,
     ew.where: _where,
     ew.guard: _where,
     Constant: _constant,

@@ -21,7 +21,7 @@ LOAD, MULTIPLY_ADD, TRANSPOSE, SUM_OF_LANES, FOLDING, DRAW = 1, 0.5, 4, 8, 2, 40
 SHORT_LOOPS = 1.2  # what a product loses when its lanes hold terms
 SKIPPING = 0.8  # what is left of a product that may skip zeros, on a guess
 SLOW_OPERATIONS: dict[Op, float] = {ew.div: 4, ew.sqrt: 5, ew.power: 80}
-SLOW_OPERATIONS |= dict.fromkeys([ew.exp, ew.log, ew.log1p, ew.sin, ew.cos, ew.tanh], 15)
+SLOW_OPERATIONS |= dict.fromkeys([ew.exp, ew.expm1, ew.log, ew.log1p, ew.sin, ew.cos, ew.tanh], 15)
 FEWEST_ROWS = 4  # for a vector of one scalar from each
 SCATTERED = -2
 

@@ -31,7 +31,7 @@ def _at(x, index):
 
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ["exp", "log", "log1p", "sqrt", "abs", "sign", "floor", "sin", "cos"]},
-    **{name: getattr(np, name) for name in ["tanh", "maximum", "minimum", "where", "outer", "einsum", "clip"]},
+    **{name: getattr(np, name) for name in ["expm1", "tanh", "maximum", "minimum", "where", "outer", "einsum", "clip"]},
     **{name: _reduction(getattr(np, name)) for name in ["sum", "max", "min", "argmax"]},
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "softplus": lambda x: np.logaddexp(0, x),

@@ -72,6 +72,7 @@ output tests = concat(v < 0, v <= 0, v > 0, v >= 0, v == 0, v != 0, not v, v and
 output steps = concat(floor(v), abs(v), clip(v, -0.5, 0.5), relu(v), maximum(v, s), where(v, s, 2), v[::-1])
 output extremes = concat(max(x, axis = 0), min(x, axis = 1))
 output small = log1p(abs(v) * 1e-10) * 1e10 + log1p(abs(v)) + log1p(abs(v) * 1e30)
+output less_one = concat(expm1(v * 1e-10) * 1e10, expm1(v * 1e-4) * 1e4, expm1(v), expm1(-1000 * abs(v)))
 output stable = concat(log(softmax(1000 * v)), log(sigmoid(1000 * v)), logsumexp(1000 * x, axis = 0))
 output whole = softmax(x, axis = [0, 1]) + log(softmax(x, axis = [0, 1])) + logsumexp(x)
 output centred = v - batch_mean(v) + batch_mean(outer(v, v)) @ s + batch_mean(grad(sum(W[i] @ v), W))[0]

@@ -37,7 +37,7 @@ def test_one_grad_leaves_another_stable(build_reference):
 def test_functions_over_the_whole_range_with_huge_neighbours(build):
     x = np.float32([sign * 1.37 * 10.0**power for power in range(-30, 31) for sign in (1, -1)] + [0])
     x = np.random.default_rng(0).permutation(x)
-    functions = {"sin": np.sin, "cos": np.cos, "tanh": np.tanh, "exp": np.exp, "log": np.log, "log1p": np.log1p}
+    functions = {name: getattr(np, name) for name in ["sin", "cos", "tanh", "exp", "expm1", "log", "log1p"]}
     outputs = "\n".join(f"output {name}_x = {name}(x)" for name in functions)
     found = build(f"input x: real\n{outputs}").predict({"x": x})
     for name, function in functions.items():

@@ -11,6 +11,7 @@ UNARY = {
     "sin({0})": torch.sin,
     "cos({0})": torch.cos,
     "exp({0} / 2)": lambda a: (a / 2).exp(),
+    "expm1({0} / 2)": lambda a: (a / 2).expm1(),
     "sigmoid({0})": torch.sigmoid,
     "softplus({0})": lambda a: a.exp().log1p(),
     "log({0}^2 + 0.5)": lambda a: (a * a + 0.5).log(),
