@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 UNBOUNDED = 2**62
+LARGEST_INT = 2**31 - 1  # a term that may be larger has the type long
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,13 @@ class Index:
         return self.offset % factor == 0 and all(scale % factor == 0 for _, scale in self.terms)
 
     def __str__(self) -> str:
-        parts = [term.text if scale == 1 else f"{term.text} * {scale}" for term, scale in self.terms]
+        """In C's int, up to the first term or product that needs a long."""
+        parts, reach = [], abs(self.offset)
+        for term, scale in self.terms:
+            own = max(-term.low, term.high)
+            reach += own * abs(scale)
+            text = f"(long){term.text}" if reach > LARGEST_INT >= own else term.text
+            parts.append(text if scale == 1 else f"{text} * {scale}")
         return " + ".join(parts + [str(self.offset)] * (self.offset != 0 or not parts)).replace("+ -", "- ")
 
 

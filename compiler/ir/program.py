@@ -119,6 +119,10 @@ class Routine:
     def roots(self) -> list[Node]:
         return [*self.outputs.values(), *self.means.values(), *self.writes.values()]
 
+    def most_rows(self, usual: int) -> int:
+        """In one batch, on a back end that takes the `usual` number where the model leaves it the choice."""
+        return 2**31 if self.whole_batch else self.batch or usual
+
     def averaging(self, values: dict[str, Node]) -> "Routine":
         """This routine, also reporting the means of these values."""
         means = {name: stamp(batch_mean(node), node.origin) for name, node in values.items()}

@@ -113,16 +113,24 @@ class Contract(Op):
         return [contract(g, self.result, b, self.right, self.left), contract(g, self.result, a, self.left, self.right)]
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
-        subscripts = (self.left, self.right, self.result)
-        left, right, result = ("b" * x.batched + s for x, s in zip((*node.args, node), subscripts, strict=True))
-        forms = (_matmul(args[0], left, args[1], right, result), _matmul(args[1], right, args[0], left, result))
-        general = call("np.einsum", f'"{left},{right}->{result}"', *args, optimize=True)
-        code = min(filter(None, forms), key=lambda form: len(form.text), default=general)
+        if factors := self.matmul_factors(node, args):
+            code = infix(factors[0], "@", factors[1], Binds.PRODUCT)
+        else:
+            code = call("np.einsum", '"{},{}->{}"'.format(*self._with_rows(node)), *args, optimize=True)
         return infix(code, "/", Code("rows"), Binds.PRODUCT) if self.over_rows else code
 
+    def matmul_factors(self, node: Node, args: Sequence[Code]) -> tuple[Code, Code] | None:
+        """The operands of `@`, if this is a product of matrices or vectors."""
+        left, right, result = self._with_rows(node)
+        forms = (_matmul(args[0], left, args[1], right, result), _matmul(args[1], right, args[0], left, result))
+        return min(filter(None, forms), key=lambda form: len(form[0].text + form[1].text), default=None)
 
-def _matmul(a: Code, left: str, b: Code, right: str, result: str) -> Code | None:
-    """The contraction written with `@`, if it is a product of matrices or vectors in this order."""
+    def _with_rows(self, node: Node) -> list[str]:
+        subscripts = (self.left, self.right, self.result)
+        return ["b" * x.batched + letters for x, letters in zip((*node.args, node), subscripts, strict=True)]
+
+
+def _matmul(a: Code, left: str, b: Code, right: str, result: str) -> tuple[Code, Code] | None:
     summed = [letter for letter in left if letter not in result]
     if len(summed) != 1 or (left + right).replace(summed[0], "") != result or len(right) > 2:
         return None
@@ -130,7 +138,7 @@ def _matmul(a: Code, left: str, b: Code, right: str, result: str) -> Code | None
         if len(left) > 2:
             return None
         a = a.then(".T")
-    return infix(a, "@", b if right.startswith(summed[0]) else b.then(".T"), Binds.PRODUCT)
+    return a, b if right.startswith(summed[0]) else b.then(".T")
 
 
 def contract(a: Node, left: str, b: Node, right: str, result: str, over_rows: bool = False) -> Node:

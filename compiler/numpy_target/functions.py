@@ -11,11 +11,13 @@ from backpass.compiler.ir.movement import Indexed, each_row
 from backpass.compiler.ir.node import Node, topological, users_of
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.python_code import Code, call
+from backpass.compiler.numpy_target.long_sums import numpy_form
 from backpass.compiler.numpy_target.names import Names
 from backpass.compiler.numpy_target.storage import Storage, typing_of
 
 SECTIONS = {"forward": "Forward pass", "backward": "Backward pass", "update": "Update"}
 LONGEST_EXPRESSION = 88
+MOST_ROWS_AT_ONCE = 1024  # that the engine takes, where the model does not say
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Function:
 
 class _Writer:
     def __init__(self, routine: Routine, class_inputs: Collection[str]) -> None:
-        self.class_inputs = class_inputs
+        self.class_inputs, self.rows = class_inputs, routine.most_rows(MOST_ROWS_AT_ONCE)
         nodes = topological(routine.roots)
         roots, users = set(routine.roots), users_of(nodes)
         self.names = Names({node: len(users[node]) + (node in roots) for node in nodes})
@@ -116,7 +118,7 @@ class _Writer:
         args = [call("real", self.code[arg]) if i in cast else self.code[arg] for i, arg in enumerate(node.args)]
         if isinstance(node.op, Indexed) and not (storages[-1] == Storage.INT or _is_index_literal(node.args[-1])):
             args[-1] = call("clamp_index", args[-1], node.op.length(node))
-        return node.op.numpy(node, args), storage
+        return numpy_form(node, args, self.rows), storage
 
     def _assign(self, node: Node) -> None:
         self.names.note_reading(node.args, self.own_line)

@@ -80,7 +80,7 @@ class Memory:
         self.inputs: dict[str, Node] = {}
         self.outputs: dict[str, Node] = {}
         # A row that is looked up at random should be one piece of memory.
-        tables = {place_of(phase.stores[0]) for phase in phases if phase.reduction and phase.reduction.is_scatter}
+        tables = {place_of(n) for each in phases if each.reduction and each.reduction.is_scatter for n in each.stores}
         private: VectorAxes = {phase.stores[0]: phase.vector_axis for phase in phases if phase.is_first_half}
         owned = _owned_axes(phases)
         layouts = {**private, **layouts}

@@ -12,6 +12,7 @@ from backpass.compiler.ir.loops import Loop
 from backpass.compiler.ir.movement import Scatter
 from backpass.compiler.ir.node import Node, Shape
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce
+from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM
 from backpass.compiler.opencl_target.primitives import ScatterTouched, destination, squeezed
 
 #: A loop axis is a position in `Phase.extents`, or this.
@@ -42,10 +43,15 @@ class Reduction:
     operands: list[Operand]
     extents: Shape
     over_rows: bool
+    terms: int = 1  # at most, in one element of a float32 sum; rounding is no concern in any other reduction
 
     @property
     def is_scatter(self) -> bool:
         return isinstance(self.node.op, Scatter)
+
+    @property
+    def is_long(self) -> bool:
+        return self.terms > LONGEST_PLAIN_SUM
 
     @property
     def only_touched(self) -> bool:
@@ -53,7 +59,9 @@ class Reduction:
 
     @property
     def scatter_passes(self) -> tuple[str, ...]:
-        return self.node.op.passes if isinstance(self.node.op, ScatterTouched) else ("+=",)
+        """A long sum onto a table's own rows has a "start", which clears only what rounding has left out."""
+        passes = self.node.op.passes if isinstance(self.node.op, ScatterTouched) else ("+=",)
+        return ("start", "+=") if self.only_touched and self.is_long and passes == ("+=",) else passes
 
     @property
     def how(self) -> str:

@@ -46,6 +46,11 @@ class Partial(Op):
     """A reduction over only the terms that one part of a step has. Each part stores its own."""
 
 
+@dataclass(frozen=True)
+class Lost(Op):
+    """For each element of a long scatter, what rounding has left out of it so far."""
+
+
 def copy(x: Node, op: Copy | None = None) -> Node:
     return Node(op or Copy(), (x,), x.shape, x.kind, hint=x.name or x.hint, origin=x.origin)
 

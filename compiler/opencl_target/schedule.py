@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
+from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
+from backpass.compiler.ir.sums import terms_of
 from backpass.compiler.opencl_target.cpu import arrange as cpu
 from backpass.compiler.opencl_target.fuse import fuse
 from backpass.compiler.opencl_target.gpu import arrange as gpu
 from backpass.compiler.opencl_target.lower import lower
 from backpass.compiler.opencl_target.memory import Memory
 from backpass.compiler.opencl_target.phase import ROWS, Phase
+from backpass.compiler.opencl_target.primitives import Lost
 from backpass.compiler.opencl_target.profile import Machine, Team
 from backpass.compiler.opencl_target.statements import c_name
 from backpass.compiler.opencl_target.vectorise import vectorise
@@ -27,12 +30,23 @@ class Plan:
 
 def schedule(routine: Routine, machine: Machine) -> Plan:
     rows = routine.batch or (gpu.usual_rows if machine.is_gpu else cpu.usual_rows)(machine)
-    phases, layouts = vectorise(fuse(lower(routine)), machine, rows)
+    phases = fuse(lower(routine))
+    if machine.dtype == "float32":
+        _note_long_sums(phases, routine.most_rows(rows))
+    phases, layouts = vectorise(phases, machine, rows)
     if machine.is_gpu:
         team = gpu.arrange(phases, machine, rows)
     else:
         phases, team = cpu.arrange(phases, machine, rows, trains=bool(routine.writes))
     return Plan(routine, machine, rows, team, Waves(phases), Memory(phases, layouts, machine, team))
+
+
+def _note_long_sums(phases: list[Phase], rows: int) -> None:
+    for phase in phases:
+        if reduction := phase.reduction:
+            reduction.terms = terms_of(node := reduction.node, rows)
+            if reduction.is_scatter and reduction.is_long and reduction.scatter_passes != ("=",):
+                phase.stores.append(Node(Lost(), (node,), node.shape))
 
 
 def plans_text(plans: list[Plan]) -> str:

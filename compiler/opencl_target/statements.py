@@ -165,7 +165,7 @@ class Statements(Evaluator):
     def load_index(self, node: Node, row: Index, at: At) -> str:
         if isinstance(node.op, Counter | Iteration):
             return f"(real)now->{node.op.name if isinstance(node.op, Counter) else 'iteration'}"
-        if node not in self.phase.reads:
+        if node not in self.phase.reads and node not in self.phase.stores:
             return c_number(scalar_of(node) or 0, self.machine.dtype)
         buffer, position = self.place(node, row, at)
         if isinstance(node.op, Uniform):
@@ -182,6 +182,24 @@ class Statements(Evaluator):
     def store(self, result: Operand, point: Point, value: str, operator: str = "=") -> None:
         buffer, position = self.place(result.node, point.get(ROWS, Index()), self.at(result, point))
         self.code.add(f"{buffer}[{position}] {operator} {value};")
+
+    def scatter(self, point: Point, how: str) -> None:
+        """One pass of a scatter, at one element. A long one also keeps what rounding leaves out of each total."""
+        assert self.phase.reduction
+        result, *lost = map(whole, self.phase.stores)
+        if how in ("0", "start"):
+            for cleared in [result] * (how == "0") + lost:
+                self.store(cleared, point, "0")
+            return
+        part = self.operand(self.phase.reduction.operands[0], point)
+        if not lost:
+            self.store(result, point, part, how)
+            return
+        total, rest = (self.load(each.node, point.get(ROWS, Index()), self.at(each, point)) for each in (result, *lost))
+        self.code.add(f"{self.type} total = {total}, rest = {rest} + {part};")
+        self.code.add(f"CARRY({self.type}, total, rest)")
+        self.store(result, point, "total")
+        self.store(lost[0], point, "rest")
 
     def accumulated(self, total: str, point: Point) -> str:
         """`total`, with the reduction's term at this point."""

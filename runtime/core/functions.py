@@ -32,6 +32,19 @@ def logsumexp(a: Array, axis: Any) -> Array:
     return np.squeeze(peak, axis) + np.log(np.exp(a - peak).sum(axis=axis))
 
 
+def long_sum(a: Array, axis: Any) -> Array:
+    """A float32 total of many terms would drift."""
+    return np.sum(a, axis, np.float64).astype(a.dtype)
+
+
+def long_product(a: Array, b: Array, run: int = 512) -> Array:
+    """a @ b, a run of terms at a time, with the runs added up in float64."""
+    total = np.float64(a[..., :run] @ b[:run])
+    for first in range(run, len(b), run):
+        total += a[..., first : first + run] @ b[first : first + run]
+    return total.astype(a.dtype)
+
+
 def guard(factor: Array, product: Array) -> Array:
     """A product that is 0 wherever this factor is, even if the other one is infinite or NaN."""
     return np.where(factor == 0, 0, product)

@@ -13,7 +13,7 @@ from backpass.compiler.opencl_target.cpu.reductions import (
 )
 from backpass.compiler.opencl_target.cpu.sparse import measure_density, reduce_nonzero_terms
 from backpass.compiler.opencl_target.memory import Memory
-from backpass.compiler.opencl_target.phase import ROWS, Phase, Point, Reduction, Skipping, whole
+from backpass.compiler.opencl_target.phase import ROWS, Phase, Point, Reduction, Skipping
 from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import Lines
 from backpass.compiler.opencl_target.vectorise import is_row_major
@@ -84,7 +84,7 @@ def _epilogue(nest: Nest, corner: Point) -> None:
 def _scatter(nest: Nest, reduction: Reduction) -> None:
     """Each worker owns a range of the result's first axis, and adds its parts in order, so no two collide."""
     phase, code, length = nest.phase, nest.code, nest.phase.shape[0]
-    (parts, index), result, axis = reduction.operands, whole(reduction.node), phase.vector_axis or None
+    index, axis = reduction.operands[1], phase.vector_axis or None
     is_split = phase.split == "tiles"
     low, high = (f"SHARE({length}, part)", f"SHARE({length}, part + 1)") if is_split else (0, length)
     # Common words come first in many a vocabulary, so rows that need no clearing are dealt out in turn.
@@ -97,10 +97,8 @@ def _scatter(nest: Nest, reduction: Reduction) -> None:
             inner = {
                 a: stack.enter_context(code.loop(f"i{a}", nest.units(a, axis)[0])) for a in range(1, len(phase.shape))
             }
-            statements = nest.statements(axis, inner)
             point = {**outer, 0: Index.variable("target", length), **nest.with_lanes(inner, axis)}
-            value = "0" if how == "0" else statements.operand(parts, point)
-            statements.store(result, point, value, how.replace("0", "="))
+            nest.statements(axis, inner).scatter(point, how)
 
     with code.loop("ir", nest.length(ROWS) if phase.batched else 1, "count") as row:
         if not reduction.only_touched:

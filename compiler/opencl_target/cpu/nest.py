@@ -6,10 +6,12 @@ within a tile; `k0, k1...` and `kr` run along the reduced axes.
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from backpass.compiler.ir.index import Index
+from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM
 from backpass.compiler.opencl_target.cpu.vectors import VectorStatements
 from backpass.compiler.opencl_target.memory import Memory
 from backpass.compiler.opencl_target.phase import ROWS, Operand, Phase, Point
@@ -17,6 +19,29 @@ from backpass.compiler.opencl_target.primitives import without_unit_axes
 from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import Lines, Statements
 from backpass.compiler.opencl_target.vectorise import place_of
+
+
+RUN = 64  # terms of a long sum that are added in a register, before they join its total
+MOST_PLAIN_RUNS = 256
+
+
+class Summing(Enum):
+    PLAIN = auto()
+    IN_RUNS = auto()
+    COMPENSATED = auto()  # in runs, whose total keeps what rounding leaves out
+
+    def start(self, code: Lines, type: str, totals: str, count: int) -> None:
+        if self is Summing.COMPENSATED:
+            code.add(f"{type} lost[{count}];")
+        if self is not Summing.PLAIN:
+            lost = "lost[slot] = " * (self is Summing.COMPENSATED)
+            code.add(f"for (int slot = 0; slot < {count}; slot++) {totals}[slot] = {lost}0;")
+
+    def ending(self, type: str, totals: str, slot: object, run: str) -> str:
+        """What takes a run's result over."""
+        if self is Summing.COMPENSATED:
+            return f"lost[{slot}] += {run}; CARRY({type}, {totals}[{slot}], lost[{slot}])"
+        return f"{totals}[{slot}] {'=' if self is Summing.PLAIN else '+='} {run};"
 
 
 def steps_in(length: str, step: int) -> str:
@@ -156,30 +181,54 @@ class Nest:
             return str(size)
         return f"min({size}, {here} - {corner[axis]})" if corner[axis].terms else f"min({size}, {here})"
 
+    def summing(self, lanes_axis: int | None) -> Summing:
+        assert self.phase.reduction
+        terms = self.phase.reduction.terms // (1 if lanes_axis is None else self.units_ratio(lanes_axis))
+        if terms <= LONGEST_PLAIN_SUM:
+            return Summing.PLAIN
+        run = min(RUN, self.units(self.phase.reduced_axes[-1], lanes_axis)[0])
+        return Summing.IN_RUNS if terms // run <= MOST_PLAIN_RUNS else Summing.COMPENSATED
+
+    def units_ratio(self, lanes_axis: int) -> int:
+        return max(1, self.length(lanes_axis) // self.units(lanes_axis, lanes_axis)[0])
+
     @contextmanager
-    def terms(self, lanes_axis: int | None) -> Iterator[dict[int, Index]]:
-        """Each term of the reduction. An axis that an operand has in panels gets two loops, which need no division."""
+    def terms(
+        self, lanes_axis: int | None, run: AbstractContextManager[None] | None = None
+    ) -> Iterator[dict[int, Index]]:
+        """Each term of the reduction. `run` is entered around all of a short one's, or around each run of a long one's.
+
+        An axis that an operand has in panels gets two loops, which need no division.
+        """
         assert self.phase.reduction
         point: dict[int, Index] = {}
         with ExitStack() as stack:
+            if run and self.summing(lanes_axis) is Summing.PLAIN:
+                stack.enter_context(run)
+                run = None
             for axis in self.phase.reduced_axes:
                 name = "kr" if axis == ROWS else f"k{axis - len(self.phase.shape)}"
                 if axis == ROWS:
                     stack.enter_context(self.each_block())
-                most, here = self.units(axis, lanes_axis)
-                panel = self.machine.widest_panel
-                if (
-                    most > panel
-                    and axis in map(self.stored_along, self.phase.reduction.operands)
-                    and axis != lanes_axis
-                ):
-                    panels = self.code.loop(f"{name}_panel", ceil_div(most, panel), steps_in(here, panel))
-                    outer = stack.enter_context(panels) * panel
-                    is_ragged = any(length % panel for length in self.lengths(axis))
-                    most, here = panel, f"min({panel}, {here} - {outer})" if is_ragged else str(panel)
-                else:
-                    outer = Index()
-                if axis == self.phase.reduced_axes[-1] and self.phase.is_product:
+                (most, here), start = self.units(axis, lanes_axis), Index()
+                lengths = [ceil_div(n, self.machine.lanes if axis == lanes_axis else 1) for n in self.lengths(axis)]
+                is_last = axis == self.phase.reduced_axes[-1]
+                in_panels = axis in map(self.stored_along, self.phase.reduction.operands) and axis != lanes_axis
+                for level, size in [("run", RUN)] * bool(run and is_last) + [
+                    ("panel", self.machine.widest_panel)
+                ] * in_panels:
+                    if most > size:
+                        pieces = self.code.loop(f"{name}_{level}", ceil_div(most, size), steps_in(here, size))
+                        first = stack.enter_context(pieces) * size
+                        is_ragged = any(length % size for length in lengths)
+                        start, most, here = (
+                            start + first,
+                            size,
+                            f"min({size}, {here} - {first})" if is_ragged else str(size),
+                        )
+                    if run and level == "run":
+                        stack.enter_context(run)
+                if is_last and self.phase.is_product:
                     stack.enter_context(self.code.hot_loop(name))
-                point[axis] = outer + stack.enter_context(self.code.loop(name, most, here))
+                point[axis] = start + stack.enter_context(self.code.loop(name, most, here))
             yield point

@@ -1,13 +1,26 @@
 """Ways to fill a tile, before the epilogue takes it over."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.node import Node
-from backpass.compiler.opencl_target.cpu.nest import Nest
+from backpass.compiler.opencl_target.cpu.nest import Nest, Summing
 from backpass.compiler.opencl_target.cpu.tiles import dot_tile
 from backpass.compiler.opencl_target.cpu.vectors import VectorStatements
 from backpass.compiler.opencl_target.phase import Point, Reduction, whole
 from backpass.compiler.opencl_target.profile import ceil_div
 from backpass.compiler.opencl_target.statements import COMBINED, Statements
+
+
+@contextmanager
+def _run(
+    nest: Nest, summing: Summing, type: str, start: str, totals: str, slots: Mapping[str, object]
+) -> Iterator[None]:
+    with nest.code.block(""):
+        nest.code.add(f"{type} {', '.join(f'{name} = {start}' for name in slots)};")
+        yield
+        nest.code.add(" ".join(summing.ending(type, totals, slot, name) for name, slot in slots.items()))
 
 
 def reduce_in_registers(nest: Nest, reduction: Reduction, corner: Point) -> None:
@@ -20,13 +33,13 @@ def reduce_in_registers(nest: Nest, reduction: Reduction, corner: Point) -> None
     }
     statements = nest.statements(axis, corner)
     code.add(f"const {statements.type} start = {statements.number(reduction.neutral)};")
-    code.add(f"{statements.type} {', '.join(f'{name} = start' for name in points)};")
-    with nest.terms(None) as term:
+    summing, slots = nest.summing(None), {name: slot for slot, name in enumerate(points)}
+    summing.start(code, statements.type, "tile", len(slots))
+    with nest.terms(None, _run(nest, summing, statements.type, "start", "tile", slots)) as term:
         for name, point in points.items():
             if isinstance(statements, VectorStatements) and axis is not None:
                 statements.valid = nest.valid(axis, point[axis])
             code.add(f"{name} = {statements.accumulated(name, nest.with_lanes(point, axis) | term)};")
-    code.add(" ".join(f"tile[{slot}] = {name};" for slot, name in enumerate(points)))
 
 
 def reduce_along_lanes(nest: Nest, reduction: Reduction, corner: Point, lanes_axis: int) -> None:
@@ -49,20 +62,25 @@ def reduce_along_lanes(nest: Nest, reduction: Reduction, corner: Point, lanes_ax
             combined = statements.accumulated(name, point | nest.with_lanes(term, lanes_axis))
             code.add(f"{name} = {combined if inside == str(lanes) else f'FIRST({inside}) ? {combined} : {name}'};")
 
-    code.add(f"vec folded[{rows}][LANES];")
+    summing = nest.summing(lanes_axis)
+    code.add(f"vec folded[{rows * lanes}];")
+    summing.start(code, "vec", "folded", rows * lanes)
     with code.loop("group", groups, rolled=True) as group:
-        code.add(f"vec {', '.join(f'{name} = {start}' for name in accumulators.values())};")
+        slots = {name: group * each + m * lanes + one for (m, one), name in accumulators.items()}
         valid = "1" if axis is None else nest.valid(axis, corner[axis])
-        with code.block("" if valid.isdigit() else f"if ({group * each} < {valid})"), nest.terms(lanes_axis) as term:
+        run = _run(nest, summing, "vec", start, "folded", slots)
+        with (
+            code.block("" if valid.isdigit() else f"if ({group * each} < {valid})"),
+            nest.terms(lanes_axis, run) as term,
+        ):
             inside = nest.valid(lanes_axis, term[lanes_axis])
             if inside != str(lanes) and len(accumulators) > 1:
                 with code.block(f"if ({inside} == LANES)"):
                     add_terms(term, str(lanes))
             with code.block("else" if inside != str(lanes) and len(accumulators) > 1 else ""):
                 add_terms(term, inside)
-        code.add(" ".join(f"folded[{m}][{group * each + one}] = {name};" for (m, one), name in accumulators.items()))
     with code.loop("m", rows, rolled=True) as m:
-        fold = f"of_lanes(folded[{m}][0])" if axis is None else f"of_each(folded[{m}], {elements})"
+        fold = f"of_lanes(folded[{m * lanes}])" if axis is None else f"of_each(folded + {m * lanes}, {elements})"
         code.add(f"tile[{m}] = {reduction.how}_{fold};")
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.node import BINARY
-from backpass.compiler.opencl_target.cpu.nest import Nest, steps_in
+from backpass.compiler.opencl_target.cpu.nest import Nest, Summing, steps_in
 from backpass.compiler.opencl_target.cpu.zeros import MASK_BITS
 from backpass.compiler.opencl_target.phase import ROWS, Operand, Point, Reduction, Skipping
 from backpass.compiler.opencl_target.profile import ceil_div
@@ -42,7 +42,10 @@ def reduce_nonzero_terms(nest: Nest, reduction: Reduction, skipping: Skipping, c
     assert across is not None and along is not None
     sparse, dense = reduction.operands[skipping.operand], reduction.operands[1 - skipping.operand]
     code.add(f"const int height = {nest.extent_inside(corner, across, rows)};")
-    code.add(f"for (int slot = 0; slot < height * {columns}; slot++) tile[slot] = 0;")
+    summing = nest.summing(None)
+    if summing is Summing.PLAIN:
+        code.add(f"for (int slot = 0; slot < height * {columns}; slot++) tile[slot] = 0;")
+    summing.start(code, "vec", "tile", rows * columns)
     with _runs_of_terms(nest, summed) as (first, terms):
         code.add(f"ulong masks[{rows}];")
         (_masks_along_terms if nest.stored_along(sparse) == summed else _masks_across_terms)(
@@ -50,7 +53,11 @@ def reduce_nonzero_terms(nest: Nest, reduction: Reduction, skipping: Skipping, c
         )
         with code.block("for (int m = 0; m < height; m++)"):
             names = [f"acc{v}" for v in range(columns)]
-            code.add(f"vec {', '.join(f'{name} = tile[m * {columns} + {v}]' for v, name in enumerate(names))};")
+            slots = {name: f"m * {columns} + {v}" for v, name in enumerate(names)}
+            starts = (
+                f"{name} = " + (f"tile[{slot}]" if summing is Summing.PLAIN else "0") for name, slot in slots.items()
+            )
+            code.add(f"vec {', '.join(starts)};")
             with code.hot_loop("k"), code.block("for (ulong mask = masks[m]; mask; mask &= mask - 1)"):
                 code.add("const long k = LOWEST_BIT(mask);")
                 term = {
@@ -67,7 +74,7 @@ def reduce_nonzero_terms(nest: Nest, reduction: Reduction, skipping: Skipping, c
                         else statements.accumulated(name, point)
                     )
                     code.add(f"{name} = {total};")
-            code.add(" ".join(f"tile[m * {columns} + {v}] = {name};" for v, name in enumerate(names)))
+            code.add(" ".join(summing.ending("vec", "tile", slot, name) for name, slot in slots.items()))
 
 
 @contextmanager

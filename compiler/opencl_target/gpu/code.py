@@ -8,12 +8,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backpass.compiler.ir.index import UNBOUNDED, Index
+from backpass.compiler.ir.index import LARGEST_INT, Index
+from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM
 from backpass.compiler.opencl_target.gpu.arrange import PADDING
 from backpass.compiler.opencl_target.memory import Memory
-from backpass.compiler.opencl_target.phase import ROWS, GroupTile, Operand, Phase, Point, Reduction, whole
+from backpass.compiler.opencl_target.phase import ROWS, GroupTile, Operand, Phase, Point, Reduction
 from backpass.compiler.opencl_target.primitives import without_unit_axes
-from backpass.compiler.opencl_target.profile import Machine
+from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import COMBINED, Lines, Statements
 from backpass.compiler.opencl_target.vectorise import place_of
 
@@ -67,7 +68,7 @@ class _Group:
     def along(self, axis: int, text: str) -> Index:
         """A position that is known to lie inside the axis."""
         if axis == ROWS:
-            return Index.of(f"(first + {text})", 0, UNBOUNDED, [])
+            return Index.of(f"(first + {text})", 0, LARGEST_INT, [])
         return Index.of(text if text.isidentifier() else f"({text})", 0, self.phase.extents[axis] - 1, [])
 
     def unflattened(self, number: str, axes: Sequence[int], fastest: int | None) -> dict[int, Index]:
@@ -87,9 +88,17 @@ class _Group:
         return self.unflattened(number, self.phase.reduced_axes, self.phase.summed_lanes)
 
     def total(self, reduction: Reduction, point: Point, start: str, step: int) -> None:
-        self.code.add(f"real total = {self.statements().number(reduction.neutral)};")
+        is_long = self.is_long(reduction)
+        self.code.add(f"real total = {self.statements().number(reduction.neutral)}{', rest = 0' * is_long};")
         with self.code.block(f"for (int k = {start}; k < {self.size(self.phase.reduced_axes)}; k += {step})"):
-            self.code.add(f"total = {self.statements().accumulated('total', {**point, **self.term('k')})};")
+            taker = "rest" if is_long else "total"
+            self.code.add(f"{taker} = {self.statements().accumulated(taker, {**point, **self.term('k')})};")
+            if is_long:
+                self.code.add("CARRY(real, total, rest)")
+
+    def is_long(self, reduction: Reduction) -> bool:
+        """Whether one thread's terms, and then the slices, are too many to add plainly."""
+        return ceil_div(reduction.terms, self.tile.slices) + self.tile.slices - 1 > LONGEST_PLAIN_SUM
 
     def elements(self) -> None:
         size = self.size(self.phase.output_axes)
@@ -144,6 +153,8 @@ class _Group:
             code.add(f"const int m0 = t / wide % high * {rows}, n0 = t % wide * {columns}, other = t / wide / high;")
             outer = self.unflattened("other", others, None)
             code.add(f"real acc[THREADS / ITEMS][{tile.each[0]}][{tile.each[1]}] = {{{{{{0}}}}}};")
+            if is_long := self.is_long(reduction):
+                code.add(f"real totals[THREADS / ITEMS][{tile.each[0]}][{tile.each[1]}] = {{{{{{0}}}}}};")
             with code.block(f"for (int k0 = 0; k0 < {self.size(phase.reduced_axes)}; k0 += {tile.depth})"):
                 self.stage("left", left, outer, across, "m0", rows)
                 self.stage("right", right, outer, along, "n0", columns)
@@ -152,6 +163,10 @@ class _Group:
                     code.add(thread)
                     with code.block(f"for (int k = slice; k < {tile.depth}; k += {tile.slices})"):
                         self.multiply(rows, columns)
+                    if is_long:
+                        run = max(tile.depth, LONGEST_PLAIN_SUM // 2 * tile.slices)
+                        ends = f"if (k0 % {run} == {run - tile.depth})"
+                        code.add(f"{ends} {self.each_register} CARRY(real, totals[u][i][j], acc[u][i][j])")
                 code.add(LOCAL_BARRIER)
             # Through local memory, a few lines at a time: that adds the slices up, and makes the stores contiguous.
             lines, held = tile.lines_at_once, tile.lines_at_once * down * columns
@@ -161,7 +176,8 @@ class _Group:
                     with code.block(f"UNROLLED for (int i = 0; i < {tile.each[0]}; i++) if (i - i % {lines} == line)"):
                         column = _spread("j", "x", tile.each[1], wide)
                         place = f"slice * {held} + (i % {lines} * {down} + y) * {columns} + {column}"
-                        code.add(f"UNROLLED for (int j = 0; j < {tile.each[1]}; j++) scratch[{place}] = acc[u][i][j];")
+                        total = "totals[u][i][j] + " * is_long + "acc[u][i][j]"
+                        code.add(f"UNROLLED for (int j = 0; j < {tile.each[1]}; j++) scratch[{place}] = {total};")
                 code.add(LOCAL_BARRIER)
                 with code.block(f"for (int own = ITEM; own < {held}; own += ITEMS)"):
                     code.add(f"const int i = line + own / {down * columns}, y = own / {columns} % {down};")
@@ -199,13 +215,16 @@ class _Group:
                 code.add(f"UNROLLED for (int i = 0; i < {count}; i += 4) FOUR({name} + i, {source} + {place})")
             else:
                 code.add(f"UNROLLED for (int i = 0; i < {count}; i++) {name}[i] = {source}[{place}];")
-        loops = f"UNROLLED for (int i = 0; i < {height}; i++) UNROLLED for (int j = 0; j < {width}; j++)"
-        code.add(f"{loops} acc[u][i][j] = fma(a[i], b[j], acc[u][i][j]);")
+        code.add(f"{self.each_register} acc[u][i][j] = fma(a[i], b[j], acc[u][i][j]);")
+
+    @property
+    def each_register(self) -> str:
+        return "UNROLLED for (int i = 0; i < {}; i++) UNROLLED for (int j = 0; j < {}; j++)".format(*self.tile.each)
 
     def scatter(self, reduction: Reduction) -> None:
         """A thread owns one column of a range of the result's first axis, and adds that column's parts in order."""
         phase, code, length = self.phase, self.code, self.phase.shape[0]
-        (parts, index), result = reduction.operands, whole(reduction.node)
+        index = reduction.operands[1]
         columns = [axis for axis in phase.output_axes if axis != 0]
         code.add(f"const int columns = {self.size(columns)}, ranges = clamp(parts * THREADS / columns, 1, {length});")
         with code.block("for (int e = part * ITEMS + ITEM; e < columns * ranges; e += parts * ITEMS)"):
@@ -214,15 +233,14 @@ class _Group:
             point = self.unflattened("column", columns, phase.vector_axis) | {0: self.along(0, "target")}
             if not reduction.only_touched:
                 with code.block("for (int target = low; target < high; target++)"):
-                    self.statements().store(result, point, "0")
+                    self.statements().scatter(point, "0")
             for how in reduction.scatter_passes:
                 with code.block(f"for (int k = 0; k < {self.size(phase.reduced_axes)}; k++)"):
                     at, statements = point | self.term("k"), self.statements()
                     target = statements.index(index.node, at.get(ROWS, Index()), index.at(at), length)
                     code.add(f"const int target = {target};")
                     with code.block("if (low <= target && target < high)"):
-                        value = "0" if how == "0" else statements.operand(parts, at)
-                        statements.store(result, at, value, how.replace("0", "="))
+                        statements.scatter(at, how)
 
 
 def _spread(own: str, thread: str, count: int, threads: int) -> str:
