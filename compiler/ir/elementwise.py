@@ -103,7 +103,7 @@ log: Elementwise = Elementwise("log", "np.log", "log({0})", lambda g, y, a: [gua
 log1p: Elementwise = Elementwise("log1p", "np.log1p", "log1p({0})", lambda g, y, a: [guard(g, div(g, add(1, a)))])
 sqrt: Elementwise = Elementwise("sqrt", "np.sqrt", "sqrt({0})", lambda g, y, a: [guard(g, div(g, mul(2, y)))])
 absolute: Elementwise = Elementwise("abs", "np.abs", "fabs({0})", lambda g, y, a: [chain(g, sign(a))])
-sign: Elementwise = Elementwise("sign", "np.sign", "sign({0})")
+sign: Elementwise = Elementwise("sign", "np.sign", "{0} != {0} ? {0} : sign({0})")  # OpenCL's makes a NaN 0
 floor: Elementwise = Elementwise("floor", "np.floor", "floor({0})")
 sin: Elementwise = Elementwise("sin", "np.sin", "sin({0})", lambda g, y, a: [chain(g, cos(a))])
 cos: Elementwise = Elementwise("cos", "np.cos", "cos({0})", lambda g, y, a: [neg(chain(g, sin(a)))])

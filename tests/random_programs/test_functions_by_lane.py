@@ -7,7 +7,10 @@ from other_processors import builder_for
 EDGES = [0, -0.0, 1, -1, 4, 0.5, -0.5, 2, -2, 3, -3, 1.5, 1e-30, -1e-30, 1e-8, 20, -20, 88, -88, 710, -750, 1e5, 3e38]
 EDGES += [-3e38, np.inf, -np.inf, np.nan]
 FUNCTIONS = {
-    **{f"{name}(a)": getattr(np, name) for name in "exp expm1 log log1p sqrt abs sign floor sin cos tanh".split()},
+    **{
+        f"{name}(a)": getattr(np, name)
+        for name in ["exp", "expm1", "log", "log1p", "sqrt", "abs", "sign", "floor", "sin", "cos", "tanh"]
+    },
     "sigmoid(a)": lambda a: 1 / (1 + np.exp(-a)),
     "softplus(a)": lambda a: np.logaddexp(a, 0),
     **{f"a^{n}": lambda a, n=n: np.power(a, np.full_like(a, n)) for n in (1.5, -1.5, 0.25, 3, -2, 20, 21)},

@@ -20,7 +20,6 @@ from backpass.compiler.opencl_target.profile import Machine, ceil_div
 from backpass.compiler.opencl_target.statements import Lines, Statements
 from backpass.compiler.opencl_target.vectorise import place_of
 
-
 RUN = 64  # terms of a long sum that are added in a register, before they join its total
 MOST_PLAIN_RUNS = 256
 

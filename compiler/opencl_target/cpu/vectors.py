@@ -15,8 +15,11 @@ from backpass.compiler.opencl_target.vectorise import is_row_major
 
 ROWS_AHEAD = 2
 DRAWN_AT_ONCE = 8  # vectors
-# Drivers call a library for these, which spills every register; ours are inlined.
-OWN_FUNCTIONS = (ew.exp, ew.log, ew.log1p, ew.tanh)
+# Drivers call a library for an exponential or a logarithm, which spills every register; the others they get wrong.
+OWN_FUNCTIONS = {
+    "float32": (ew.exp, ew.expm1, ew.log, ew.log1p, ew.tanh, ew.sin, ew.cos),
+    "float64": (ew.power, ew.sin, ew.cos),
+}
 
 
 class VectorStatements(Statements):
@@ -30,8 +33,8 @@ class VectorStatements(Statements):
         return f"(vec)({scalar})"
 
     def expression(self, op: ew.Elementwise, operands: list[str]) -> str:
-        is_own = op in (ew.sin, ew.cos) or (op in OWN_FUNCTIONS and self.machine.dtype == "float32")
-        return f"vector_{op.name}({operands[0]})" if is_own else super().expression(op, operands)
+        is_own = op in OWN_FUNCTIONS[self.machine.dtype]
+        return f"vector_{op.name}({', '.join(operands)})" if is_own else super().expression(op, operands)
 
     def _start(self, node: Node, position: Index) -> Index | None:
         """Where the lanes start, if they lie side by side."""
