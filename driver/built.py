@@ -2,10 +2,11 @@
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from backpass import build
-from backpass.arguments import split_settings
+from backpass.arguments import split_settings, whole_number
 from backpass.cache import compiled_once
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
@@ -29,6 +30,9 @@ from backpass.tuning import with_known_tuning
 if TYPE_CHECKING:
     from backpass.runtime.opencl.engine import OpenCLEngine
 
+# Odd, and far from any small multiple of 2^64, so that no call meets the seed of another call or of a nearby model.
+SEED_STRIDE = 0xD1342543DE82EF95
+
 
 class Built:
     def __init__(self, request: Request, device: Device, seed: int, state: dict[str, Array] | None = None) -> None:
@@ -38,6 +42,11 @@ class Built:
         compiled = compiled_once(request)
         spec, self.warnings = build.spec_of(compiled.text), compiled.warnings
         self._use(request, spec, make_engine(device, new_state(spec, seed) if state is None else _checked(spec, state)))
+        self._seeds = count(self.run.count("seed"), SEED_STRIDE)
+
+    def seed_for_call(self, seed: int | None) -> int:
+        """The one given, or else a new one each time, of which the first is the run's own."""
+        return next(self._seeds) & (2**64 - 1) if seed is None else whole_number("seed", seed, 0, 2**64)
 
     def _use(self, request: Request, spec: ModelSpec, engine: Engine) -> None:
         self.request, self.run = request, Run(spec, engine)

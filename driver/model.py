@@ -1,10 +1,11 @@
 """The Python interface."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -27,15 +28,30 @@ from backpass.runtime.devices import Device, find_device
 from backpass.runtime.ranks.ending import failing_together
 from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write_saved
 from backpass.runtime.tables.encoding import Encoding
+from backpass.runtime.turns import Turns
 from backpass.saving import as_saved, saved_profile, saved_state
 from backpass.sizes import sizes_from
 
 if TYPE_CHECKING:
     from backpass.confusion import Confusion
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_turn(method: Callable[Concatenate["Model", P], T]) -> Callable[Concatenate["Model", P], T]:
+    """For every method that touches the state or the device."""
+
+    @wraps(method)
+    def waiting(self: "Model", /, *args: P.args, **keywords: P.kwargs) -> T:
+        with self._turns:
+            return method(self, *args, **keywords)
+
+    return waiting
+
 
 class Model:
-    """A compiled model with its weights. `load` and `compile` make one."""
+    """A compiled model with its weights, which threads may share. `load` and `compile` make one."""
 
     def __init__(
         self,
@@ -47,6 +63,7 @@ class Model:
     ) -> None:
         self.device, self._request, self._seed = device, request, seed
         self._encoding, self._is_fitted = encoding, state is not None
+        self._turns = Turns(survives_fork=device.opencl is None)
         self._made: Built | SizesNeeded
         try:
             self._made = Built(request, device, seed, state)
@@ -81,6 +98,7 @@ class Model:
         return self._encoding.score_names() if self._encoding else {}
 
     @property
+    @_in_turn
     def params(self) -> dict[str, Array]:
         """Copies of the parameters, in their declared shapes."""
         state = self._run.state
@@ -94,10 +112,12 @@ class Model:
         return bool(self._run.spec.stages or self._run.spec.data_means)
 
     @property
+    @_in_turn
     def is_finite(self) -> bool:
         """Whether every trained parameter is."""
         return self._run.weights_are_finite()
 
+    @_in_turn
     def set_params(self, params: Values) -> None:
         """Replaces the named parameters and states, or none if one does not fit."""
         spec, state = self._run.spec, self._run.state
@@ -123,19 +143,27 @@ class Model:
         With `resume`, it finishes the fit that was under way when the model was saved or interrupted.
         With `ranks`, all the processes of an MPI launch make this call with the same data, and split each batch.
         """
-        before, history = (self._made, self._encoding), []
+        history, reports = [], self._reports(data, valid, stage, progress is not None, resume, ranks, settings)
+        with self._turns.only_fit(), failing_together() if ranks else nullcontext():
+            try:
+                for report in self._turns.each(reports):
+                    if report.rows_done == report.rows:
+                        history.append(report.entry)
+                    if progress:
+                        progress(report)
+            finally:
+                with self._turns:  # at once if the callback raises, so that the best weights are put in place
+                    reports.close()
+        return history
+
+    def _reports(self, data: Data, valid: Data | None, *how: Any) -> Generator[Progress, None, None]:
+        before = self._made, self._encoding
         try:
-            with failing_together() if ranks else nullcontext():
-                arrays, held_out = self._meet(data, valid)
-                reports = self._built.fit(arrays, held_out, stage, progress is not None, resume, ranks, settings)
-                with closing(reports):  # at once if the callback raises, so that the best weights are put in place
-                    for report in reports:
-                        self._is_fitted = True
-                        if report.rows_done == report.rows:
-                            history.append(report.entry)
-                        if progress:
-                            progress(report)
-            return history
+            arrays, held_out = self._meet(data, valid)
+            with closing(self._built.fit(arrays, held_out, *how)) as reports:
+                for report in reports:
+                    self._is_fitted = True
+                    yield report
         except Error:
             if isinstance(self._made, Built) and "run/stage" not in self._run.state:
                 self._made, self._encoding = before  # a first fit that is refused fixes no size, column or label
@@ -168,27 +196,34 @@ class Model:
 
     def predict(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
-        repeated, seed = self._built.repeated, checked_seed(seed)
-        if not (outputs := repeated and repeated.answer(data, seed)):
-            outputs = self._run.predict(self._rows(data, self._predicted_from())[0], seed)
-            if repeated:
-                repeated.notice(data, seed, outputs)
+        built = self._built
+        seed = built.seed_for_call(seed)
+        if self._turns.refusal or not (outputs := built.repeated and built.repeated.answer(data, seed)):
+            with self._turns:
+                outputs = self._run.predict(self._rows(data, self._predicted_from())[0], seed)
+                if repeated := self._built.repeated:
+                    repeated.notice(data, seed, outputs)
         return self._with_labels(outputs)
 
     def predict_pieces(self, data: Data, seed: int | None = None) -> Iterator[dict[str, Array]]:
         """What `predict` gives, some rows at a time: for outputs that memory cannot hold."""
-        arrays, _ = self._rows(data, self._predicted_from())
-        for outputs in self._run.predict_pieces(arrays, checked_seed(seed)):
+        return self._turns.each(self._pieces(data, self._built.seed_for_call(seed)))
+
+    def _pieces(self, data: Data, seed: int) -> Iterator[dict[str, Array]]:
+        for outputs in self._run.predict_pieces(self._rows(data, self._predicted_from())[0], seed):
             yield self._with_labels(outputs)
 
+    @_in_turn
     def evaluate(self, data: Data, seed: int | None = None) -> dict[str, float]:
         """The last stage's loss, and each metric whose inputs were given."""
         return self._run.evaluate(self._rows(data)[0], checked_seed(seed))
 
+    @_in_turn
     def gradients(self, data: Data, seed: int | None = None) -> dict[str, Array]:
         """The last stage's gradients, with these rows as one training batch. Changes nothing."""
         return self._run.gradients(self._rows(data)[0], checked_seed(seed))
 
+    @_in_turn
     def arrays(
         self, data: Data, names: Collection[str] | None = None, most_rows: int | None = None
     ) -> dict[str, Array]:
@@ -197,6 +232,7 @@ class Model:
         rows = by_input_name(self._rows(data, wanted)[0], wanted)
         return {name: np.asarray(values[:most_rows]) for name, values in rows.items() if name in wanted}
 
+    @_in_turn
     def confusion(
         self, data: Data, output: str | None = None, target: str | None = None, seed: int | None = None
     ) -> "Confusion":
@@ -217,17 +253,20 @@ class Model:
 
         return notebook_view(self._made.request if isinstance(self._made, Built) else self._request)
 
+    @_in_turn
     def export(self, path: str | os.PathLike[str], only: Collection[str] | None = None) -> None:
         """Writes a NumPy module (.py) or ONNX (.onnx) for all outputs or `only` some, or the weights (.safetensors)."""
         from backpass.export import export
 
         export(self._built, self._encoding, path, only)
 
+    @_in_turn
     def sample(self, count: int = 64, steps: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """The outputs that need no input, and each energy's units after so many rounds of Gibbs sampling."""
         count, steps = whole_number("count", count, 1), whole_number("steps", steps, 1)
-        return self._with_labels(self._built.energies.sample(count, steps, checked_seed(seed)))
+        return self._with_labels(self._built.energies.sample(count, steps, self._built.seed_for_call(seed)))
 
+    @_in_turn
     def log_partition(
         self,
         energy: str | None = None,
@@ -240,6 +279,7 @@ class Model:
         chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
         return self._built.energies.log_partition(energy, method, chains, steps, checked_seed(seed))
 
+    @_in_turn
     def likelihood(
         self, data: Data, chains: int = CHAINS, steps: int = STEPS, seed: int | None = None
     ) -> list[Likelihood]:
@@ -247,6 +287,7 @@ class Model:
         chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
         return self._built.energies.likelihood(self._rows(data)[0], chains, steps, checked_seed(seed))
 
+    @_in_turn
     def save(self, path: str | os.PathLike[str], command: dict[str, Any] | None = None) -> None:
         """Writes one safetensors file, also from a `progress` callback. `command` is JSON to keep with it."""
         write_saved(path, replace(self._saved(), command=command or {}))
@@ -254,6 +295,7 @@ class Model:
     def _saved(self) -> SavedModel:
         return as_saved(self._built, self._encoding)
 
+    @_in_turn
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         """A pickle or a copy holds what a saved file would, and asks for the same device."""
         request = self._request

@@ -153,7 +153,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self.history_ = model.fit(data, **settings)
         except DataError as error:
             raise Mismatch(f"n_samples={len(data[self.x_input])}, n_features={self.n_features_in_}: {error}") from None
-        self.model_ = model
+        self.model_, self._seed = model, seed
         return program
 
     def _output_among(self, ranks: Ranks, program: Program) -> str:
@@ -177,7 +177,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _answer(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self.model_.predict({self._features: self._checked(X, reset=False)})[self.output_]
+        # scikit-learn expects the same answer each time, also from a model that draws.
+        return self.model_.predict({self._features: self._checked(X, reset=False)}, self._seed)[self.output_]
 
 
 def _rank_as_scores(node: Node) -> int:

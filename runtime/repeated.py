@@ -30,14 +30,16 @@ class _Input(NamedTuple):
 class _Prepared(NamedTuple):
     inputs: list[_Input]
     call: Callable[[], None]
+    seed: memoryview  # one word, which the call reads
     outputs: list[tuple[str, Array, Any]]
 
-    def outputs_for(self, data: dict[str, Any]) -> dict[str, Array] | None:
+    def outputs_for(self, data: dict[str, Any], seed: int) -> dict[str, Array] | None:
         for name, shape, dtype, is_valid, stored in self.inputs:
             given = data[name]
             if not (type(given) is np.ndarray and given.shape == shape and given.dtype is dtype and is_valid(given)):
                 return None
             stored[...] = given
+        self.seed[0] = seed
         self.call()
         return {name: values.astype(dtype) for name, values, dtype in self.outputs}
 
@@ -53,26 +55,28 @@ class RepeatedPrediction:
         self._prepared: _Prepared | None = None
         self._calls = 0
 
-    def answer(self, data: Any, seed: Any) -> dict[str, Array] | None:
+    def answer(self, data: Any, seed: int) -> dict[str, Array] | None:
+        """This needs no turn at the model: an answer is dropped if the state changed while it was worked out."""
         with self._lock:
-            prepared = self._prepared
-            if not prepared or type(data) is not dict or (self.resident.changes, seed, *data) != self._occasion:
+            prepared, changes = self._prepared, self.resident.changes
+            if not prepared or type(data) is not dict or (changes, *data) != self._occasion:
                 return None
-            return prepared.outputs_for(data)
+            outputs = prepared.outputs_for(data, seed)
+            return outputs if self.resident.changes == changes else None
 
-    def notice(self, data: Any, seed: int | None, outputs: Mapping[str, Array]) -> None:
+    def notice(self, data: Any, seed: int, outputs: Mapping[str, Array]) -> None:
         """Takes note of a call that went the usual way. The second of a kind prepares for a third."""
         if type(data) is not dict or not all(type(array) is np.ndarray for array in data.values()):
             return
         with self._lock:
-            occasion, forms = (self.resident.changes, seed, *data), [(each.shape, each.dtype) for each in data.values()]
+            occasion, forms = (self.resident.changes, *data), [(each.shape, each.dtype) for each in data.values()]
             if (occasion, forms) != (self._occasion, self._forms):
                 self._occasion, self._forms, self._prepared, self._calls = occasion, forms, None, 0
             self._calls += 1
             if self._calls == 2:
                 self._prepared = self._prepare(data, seed, outputs)
 
-    def _prepare(self, data: dict[str, Array], seed: int | None, expected: Mapping[str, Array]) -> _Prepared | None:
+    def _prepare(self, data: dict[str, Array], seed: int, expected: Mapping[str, Array]) -> _Prepared | None:
         from backpass.runtime.opencl.direct import direct_call
         from backpass.runtime.opencl.job import OpenCLJob
 
@@ -88,12 +92,13 @@ class RepeatedPrediction:
             return None
         job = self.engine.job(routine, own, rows)
         assert isinstance(job, OpenCLJob)
-        if not (call := direct_call(job, self.run.clock(self.run.count("stage"), seed))):
+        if not (direct := direct_call(job, self.run.outside_training(None))):
             return None
         inputs = [_input(name, data[name], own) for name in own.given]
-        prepared = _Prepared(inputs, call, [(name, job.results[name], each.dtype) for name, each in expected.items()])
+        outputs = [(name, job.results[name], each.dtype) for name, each in expected.items()]
+        prepared = _Prepared(inputs, *direct, outputs)
         # This would fail on a driver that works on copies of the arrays.
-        found = prepared.outputs_for(data)
+        found = prepared.outputs_for(data, seed)
         return prepared if found and all(np.array_equal(found[name], expected[name]) for name in expected) else None
 
 

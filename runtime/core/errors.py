@@ -3,6 +3,12 @@
 import difflib
 from collections.abc import Iterable
 
+# A fork has none of the driver's threads, and would wait for them for ever.
+FORKED = (
+    "this process was forked after OpenCL had started, so it cannot use it; "
+    "start workers with 'spawn', or joblib's default back end, or use the device numpy"
+)
+
 
 class Error(Exception):
     """A problem that the user can put right; the message says how."""

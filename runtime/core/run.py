@@ -49,6 +49,10 @@ class Run:
             return Clock(seed, FIRST_STAGE_STREAM + stage, step + 1, epoch + 1)
         return Clock(seed, PREDICTION_STREAM, max(step, 1), max(epoch + (self.count(f"{name}/row") > 0), 1))
 
+    def outside_training(self, seed: int | None) -> Clock:
+        """The one time that predictions, scores and gradients share, so that they all make the same draws."""
+        return self.clock(self.count("stage"), seed)
+
     def weights_are_finite(self) -> bool:
         """Of the parameters that the stages so far change; another may well be an infinite mask."""
         changed = {name for stage in self.spec.stages[: self.count("stage") + 1] for name in stage.weights}
@@ -124,14 +128,15 @@ class Run:
         if routine is None:
             raise DataError("there is nothing to evaluate: the model has no train block and no metric")
         _require_one(routine, data)
-        return self.report(routine, self.finished_job(routine, data, self.clock(-1, seed)).sums(), data, data.rows)
+        job = self.finished_job(routine, data, self.outside_training(seed))
+        return self.report(routine, job.sums(), data, data.rows)
 
     def predict(self, given: Mapping[str, Any], seed: int | None = None, rows: int = 1) -> dict[str, Array]:
-        return self._predict(Dataset(self.spec, given, rows), self.clock(self.count("stage"), seed))
+        return self._predict(Dataset(self.spec, given, rows), self.outside_training(seed))
 
     def predict_pieces(self, given: Mapping[str, Any], seed: int | None = None) -> Iterator[dict[str, Array]]:
         """What `predict` gives, some rows at a time, unless they depend on each other."""
-        data, clock = Dataset(self.spec, given), self.clock(self.count("stage"), seed)
+        data, clock = Dataset(self.spec, given), self.outside_training(seed)
         row = sum(math.prod(port.shape) for port in (*self.spec.inputs.values(), *self.spec.outputs.values()))
         rows = 2 ** min((PREDICTED_AT_ONCE // (row + 1)).bit_length(), 16)  # a power of two, as the batches are
         if data.rows <= rows or (self.spec.predict and self.spec.predict.whole_batch):
@@ -161,7 +166,7 @@ class Run:
         if routine is None:
             raise TrainingError("the model has no train block, and so no gradients")
         data.require(self.spec.stages[-1].needs, "the objective")
-        clock = self.clock(len(self.spec.stages) - 1, seed, next_step=True)
+        clock = self.outside_training(seed)
         chains = self.spec.stages[-1].first_chains
         kept = {name: self.state[name] for name in (chains.needs if chains else ()) if name in self.state}
         started = self.start_chains(self.spec.stages[-1], data, np.arange(data.rows), clock) if data.rows else []

@@ -7,6 +7,7 @@ an array of pointers to the arguments, a context and the group's three numbers. 
 import ctypes
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -20,27 +21,31 @@ KERNEL = "run_directly"
 KNOWN_VERSIONS = ("3.", "4.", "5.", "6.", "7.")  # of PoCL; a later one might call its kernels in another way
 SPARE_WORDS = 32  # in the kernel's description of a batch, beside one for each input and output
 CONTEXT_WORDS = 64  # sizes and offsets, none of which this kernel asks for
+MARK = 0x5EED_5EED_5EED_5EED  # no address or count, so it shows where the seed lies
 
 
 @device_errors()
-def direct_call(job: OpenCLJob, clock: Clock) -> Callable[[], None] | None:
-    """A function that runs the job's only batch again. It keeps the job's memory, and needs the state unchanged."""
+def direct_call(job: OpenCLJob, clock: Clock) -> tuple[Callable[[], None], memoryview] | None:
+    """A function that runs the job's only batch again, and the word that it takes the seed from.
+
+    It keeps the job's memory, and needs the state unchanged.
+    """
     kernels, program = job.loaded.kernels, job.launcher.program
     is_known = job.queue.device.handle.driver_version.startswith(KNOWN_VERSIONS)
     if not (is_known and KERNEL in str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")):
         return None
     handover = np.zeros(SPARE_WORDS + len(kernels.inputs) + len(kernels.outputs), np.uint64)
     buffer = job.queue.over(handover, writable=True)
-    job.hand_over(clock, buffer)
+    job.hand_over(replace(clock, seed=MARK), buffer)
     cl.Kernel(program, KERNEL)(job.queue.handle, (1,), (1,), buffer).wait()
     function = getattr(_pinned(_library_of(int(handover[0]))), f"_pocl_kernel_{KERNEL}_workgroup", None)
-    if function is None:
+    if function is None or MARK not in handover.tolist():
         return None
     function.restype = None
     argument, context = ctypes.c_void_p(handover.ctypes.data), (ctypes.c_uint64 * CONTEXT_WORDS)(*[1] * CONTEXT_WORDS)
     call = partial(function, (ctypes.c_void_p * 1)(ctypes.addressof(argument)), context, *[ctypes.c_uint64(0)] * 3)
     vars(call)["memory"] = job, handover, argument
-    return call
+    return call, handover[handover.tolist().index(MARK) :].data
 
 
 def _library_of(address: int) -> bytes | None:

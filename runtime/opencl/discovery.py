@@ -3,13 +3,14 @@
 import os
 import re
 import tempfile
+import threading
 import warnings
 from functools import cache, cached_property
 
 import numpy as np
 import pyopencl as cl
 
-from backpass.runtime.core.errors import DeviceError
+from backpass.runtime.core.errors import FORKED, DeviceError
 from backpass.runtime.disk_cache import forget_one, remembered
 from backpass.runtime.opencl.loader import all_drivers_visible
 
@@ -20,6 +21,8 @@ __kernel void trial(__global float *values) {
     values[i] = fma(values[i], values[i], (float)mul_hi((ulong)get_global_offset(1), 1UL << 63));
 }
 """
+# Threads start the driver and build one at a time: both change what the whole process shares.
+_SETTING_UP = threading.RLock()
 
 
 class OpenCLDevice:
@@ -44,19 +47,22 @@ class OpenCLDevice:
         self.gpu_maker: int | None = handle.vendor_id if self.is_gpu else None  # its PCI number
         self.has_float64 = "cl_khr_fp64" in handle.extensions.split()
         self._process = os.getpid()
+        self._context: cl.Context | None = None
+
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._process
 
     @property
     def context(self) -> cl.Context:
-        if os.getpid() != self._process:  # a fork has none of the driver's threads, and would wait for them for ever
-            raise DeviceError(
-                "this process was forked after OpenCL had started, so it cannot use it; "
-                "start workers with 'spawn', or joblib's default back end, or use the device numpy"
-            )
-        return self._context
+        if self.is_forked:
+            raise DeviceError(FORKED)
+        return self._context or self._new_context()
 
-    @cached_property
-    def _context(self) -> cl.Context:
-        return cl.Context([self.handle])
+    def _new_context(self) -> cl.Context:
+        with _SETTING_UP:
+            self._context = self._context or cl.Context([self.handle])
+            return self._context
 
     @property
     def description(self) -> str:
@@ -81,8 +87,8 @@ class OpenCLDevice:
     def build(self, source: str, options: list[str]) -> cl.Program:
         try:
             # -w stops what the compiler prints by itself; the filter stops pyopencl's report of a build log.
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program = cl.Program(self.context, source)
+            program = cl.Program(self.context, source)
+            with _SETTING_UP, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program.build(["-w", *options])
                 return program
         except cl.Error as error:
@@ -123,9 +129,14 @@ class OpenCLDevice:
             raise DeviceError("a trial kernel gave a wrong result")
 
 
-@cache
 def list_devices() -> tuple[OpenCLDevice, ...]:
     """The devices of every driver, not yet proven."""
+    with _SETTING_UP:
+        return _listed()
+
+
+@cache
+def _listed() -> tuple[OpenCLDevice, ...]:
     with all_drivers_visible():
         try:
             platforms = cl.get_platforms()

@@ -63,7 +63,8 @@ class OpenCLJob:
 
     def __del__(self) -> None:
         # A CPU's kernels use the arrays in place, so those must outlive them, even after Ctrl-C.
-        self.queue.handle.finish()
+        if not self.queue.device.is_forked:
+            self.queue.handle.finish()
 
     @device_errors()
     def begin(self, order: Order | None) -> None:

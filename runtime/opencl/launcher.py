@@ -1,6 +1,5 @@
 """Builds a routine's kernels, and enqueues the launches of a run."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
@@ -59,7 +58,7 @@ class Launcher:
         self.is_team = device.is_cpu and device.is_pocl and kernels.items is None
         self.groups = {name: groups for run, _ in kernels.launches for name, groups in run}
         self._proven: set[str] = set()
-        self.team, self._lock = None, threading.Lock()
+        self.team = None
         if self.is_team and side_by_side:
             self.groups = {"run": 1}
         elif self.is_team:
@@ -99,27 +98,20 @@ class Launcher:
                 for _ in range(times):
                     yield from (name for name, _ in run)
 
-    def launch(
-        self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int = 1
-    ) -> None:
-        """Enqueues the batches that start at `rows`, and waits for nothing."""
-        with self._lock:  # another thread must not change the arguments, or the scratch, between two launches
-            self._launch(fixed, ports, clock, rows, lanes)
-
     def hand_over(self, buffers: Sequence[cl.Buffer], clock: Clock, rows: range) -> None:
         """Has a team's kernel describe its first batch, in the buffer that takes the place of the counters."""
-        with self._lock:
-            self._set_arguments(buffers, clock, rows, 0)
-            self._enqueue("run", 1, 0)
+        self._set_arguments(buffers, clock, rows, 0)
+        self._enqueue("run", 1, 0)
 
     def _set_arguments(self, buffers: Sequence[cl.Buffer], clock: Clock, rows: range, at_once: int) -> None:
         scalars = (clock.seed, clock.stream, clock.step, clock.epoch, clock.first_row, rows.start, rows.stop, rows.step)
         for kernel in self.built.values():
             kernel.set_args(*buffers, *scalars, at_once)
 
-    def _launch(
-        self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int
+    def launch(
+        self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int = 1
     ) -> None:
+        """Enqueues the batches that start at `rows`, and waits for nothing."""
         at_once = self._waves_at_once(rows.step, lanes)
         self._set_arguments((*fixed, self.counters, *ports), clock, rows, at_once)
         firsts = self._first_waves(len(rows), at_once, scratch=fixed[2])

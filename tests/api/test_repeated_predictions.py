@@ -41,10 +41,14 @@ def test_results_follow_the_rows_and_every_change_of_the_weights(build):
     assert_rows_match(model)
 
 
-def test_draws_follow_the_seed(build):
-    model = build(SOURCE)
-    first, *again = (model.predict(row(0))["noisy"][0] for _ in range(4))
-    assert again == [first] * 3 and model.predict(row(0), seed=5)["noisy"][0] != first
+def test_each_call_draws_anew_unless_it_has_a_seed(build, build_reference):
+    def draws(model, seeds):
+        return [model.predict(row(0), seed)["noisy"][0] for seed in seeds]
+
+    seeds = [None, None, 0, None, 5, 5, None, 2**64 - 1, None]
+    found = draws(build(SOURCE), seeds)
+    assert found[2] == found[0] and found[4] == found[5] and len(set(found)) == len(seeds) - 2
+    np.testing.assert_allclose(found, draws(build_reference(SOURCE), seeds), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_samples_are_named_by_energy_where_there_are_several(build_reference):
     drawn = model.sample(7, steps=2)
     shapes = {"z": (7,), "m.v": (7, 3), "m.h": (7, 2), "top.v": (7, 2), "top.y": (7,)}
     assert {name: values.shape for name, values in drawn.items()} == shapes
-    assert (drawn["m.v"] == model.sample(7, steps=2)["m.v"]).all()
+    assert (drawn["m.v"] == model.sample(7, steps=2, seed=0)["m.v"]).all()
     assert (drawn["m.v"] != model.sample(7, steps=2, seed=1)["m.v"]).any()
     for arguments, words in (((), "m, top"), (("tops",), "top"), (("m", "guess"), "'exact' or 'ais'")):
         with pytest.raises(backpass.CompileError, match=words):

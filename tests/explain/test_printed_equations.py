@@ -97,11 +97,12 @@ def check_text(model, data):
     if not program.stages:
         return
     stage, chapter = program.stages[-1], [each for each in found.values() if each.is_stage][-1]
-    reader = reading(chapter.title, run.clock(len(program.stages) - 1, None, next_step=True))
+    reader = reading(chapter.title, run.outside_training(None))
     gradients = model.gradients(data)
     for key, gradient in gradients.items():
         assert_close(reader[f"d_{key}"].mean(axis=0), gradient, key)
     if stage.batch >= ROWS and not (stage.holdout or stage.patience):
+        reader = reading(chapter.title, run.clock(len(program.stages) - 1, None, next_step=True))
         [entry] = model.fit(data, stage=stage.name, epochs=1, shuffle=0)
         assert_close(reader["loss"].mean(), entry["loss"], "loss")
         printed = [key for key in gradients if f"{key}'" in reader.rows[0]]

@@ -99,8 +99,9 @@ def test_each_pass_of_a_loop_draws_afresh_but_a_name_holds_one_draw(draws):
     assert not draws["same"].any()
 
 
-def test_predict_repeats_exactly_unless_given_another_seed(model, draws):
-    assert_array_equal(model.predict(DATA)["z"], draws["z"])
+def test_predict_repeats_exactly_only_when_given_the_same_seed(model, draws):
+    assert_array_equal(model.predict(DATA, seed=5)["z"], draws["z"])
+    assert (model.predict(DATA)["z"] != draws["z"]).mean() > 0.99
     assert (model.predict(DATA, seed=6)["z"] != draws["z"]).mean() > 0.99
 
 

@@ -53,7 +53,7 @@ def test_prediction_takes_smaller_batches_where_it_must(opencl, monkeypatch):
     model, data = backpass.compile(NOISY, device="opencl", schedule="gpu"), {"x": DATA["x"][:100]}
     expected = model.predict(data)
     monkeypatch.setattr(opencl, "largest_buffer", 3000)
-    np.testing.assert_equal(model.predict(data), expected)
+    np.testing.assert_equal(model.predict(data, seed=0), expected)
 
 
 def test_rows_that_form_one_batch_must_fit(opencl, monkeypatch):

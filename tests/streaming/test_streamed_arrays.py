@@ -66,7 +66,7 @@ def test_streamed_rows_give_the_same_bits(build, tmp_path, monkeypatch, rows, ro
         history = model.fit(data, epochs=2)
         pieces = list(model.predict_pieces(data))
         joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        np.testing.assert_equal(joined, model.predict(data))
+        np.testing.assert_equal(joined, model.predict(data, seed=0))
         return history, model.params, joined, model.evaluate(data), len(pieces) > 1
 
     monkeypatch.setattr(run, "PREDICTED_AT_ONCE", 2**15)
