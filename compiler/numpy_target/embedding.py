@@ -15,6 +15,8 @@ MODULES = (
     "spec",
     "order",
     "lazy",
+    "axes",
+    "rounding",
     "dataset",
     "engine",
     "run",

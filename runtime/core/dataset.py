@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from backpass.runtime.core.axes import require_axes_in_order
 from backpass.runtime.core.errors import DataError, closest
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import LazyArray, Rows, converted, small_slices
 from backpass.runtime.core.order import Subset, kept_and_held
+from backpass.runtime.core.rounding import may_round, require_variation_kept
 from backpass.runtime.core.spec import ModelSpec, Port
 
 
@@ -23,6 +25,7 @@ class Dataset:
         data = by_input_name(data, spec.inputs)
         self.spec = spec
         self.arrays: dict[str, Rows] = {}
+        self.unrounded: dict[str, Rows] = {}  # as given, until `require_variation` has passed them
         self.subset: Subset | None = None  # of the arrays' rows, if not all
         self.given = [name for name in spec.inputs if name in data]
         self.strangers = [name for name in data if name not in spec.inputs]
@@ -71,6 +74,14 @@ class Dataset:
             unused = f" (the model has no input {_listed(self.strangers, 'or')})" if self.strangers else ""
             raise DataError(f"{user} needs the input {_listed(missing, 'and')}, which the data lacks{unused}")
 
+    def require_variation(self, names: Iterable[str]) -> None:
+        """Refuses to train on an input whose values the model's reals cannot keep apart."""
+        for name in names:
+            if name in self.unrounded and self.rows:
+                given, is_rescaled = self.unrounded[name], bool(self.spec.data_means)
+                require_variation_kept(f"the input '{name}'", given, self.spec.real, is_rescaled)
+                del self.unrounded[name]
+
     def _missing(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.given and not self.spec.inputs[name].optional]
 
@@ -98,7 +109,11 @@ class Dataset:
                 f"{what} is {port}, so each row needs {size} value{'s' * (size != 1)}, "
                 f"but the array's shape is {array.shape}{advice}"
             )
+        if len(array):
+            require_axes_in_order(f"{what} is {port}", array.shape[1:], port.shape)
         array = array.reshape((len(array), *port.shape))
+        if port.kind == "real" and may_round(array.dtype, self.spec.real):
+            self.unrounded[name] = array
         if port.optional:
             self.arrays[f"{name}/known"] = converted(array, lambda some: _known(some, port).astype(np.uint8, "C"))
             array = converted(array, lambda some: np.where(_known(some, port), some, 0))

@@ -94,6 +94,10 @@ class Trainer:
         for _, stage in stages:
             if stage.patience and not (held_out or stage.holdout):
                 raise DataError("'patience' needs validation rows: set holdout, or give them as valid")
+        if not any(name in run.state for routine in spec.data_means for name in routine.needs):
+            # Once there are means, they set the scale on which a difference counts.
+            routines = [*spec.data_means, *(stage.step for stage in spec.stages), spec.predict]
+            data.require_variation(name for routine in routines if routine for name in routine.reads)
 
         @lru_cache(maxsize=1)
         def split(share: float) -> tuple[Dataset, Dataset | None]:
