@@ -9,6 +9,7 @@ from backpass.runtime.opencl.kernels import Kernels
 # Of the memory that the model leaves. Validation data and the display need room too.
 SHARE_FOR_DATA = 0.4
 ORDER_BYTES = 4
+USUAL_SCRATCH_BYTES = 2**28  # a larger batch gains nothing, once every core has a block
 MOST_COUNTED = 2**30  # in 32 bits, with room for a stride past the end
 
 
@@ -20,6 +21,9 @@ class Capacity:
 
     def largest_batch(self, wanted: int) -> int:
         """For a routine that may take its rows in batches of any size."""
+        fewest = self.kernels.block_rows * self.device.cores if self.device.is_cpu else wanted
+        while wanted > fewest and self.kernels.scratch_bytes(wanted) > USUAL_SCRATCH_BYTES:
+            wanted = max(wanted // 2, fewest)
         while wanted > 1 and self._shortage(wanted):
             wanted //= 2
         return wanted

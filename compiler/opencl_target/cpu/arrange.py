@@ -16,6 +16,8 @@ CYCLES_PER_SECOND = 1e9  # slow, since it only bounds the first run of steps
 # Enough rows to reuse each weight many times, and few enough that a block's values stay in the cache.
 MOST_BLOCK_ROWS = 64
 FEWEST_BLOCK_ROWS = 16
+# A block takes all its memory however few rows it is given, so wide rows get short blocks.
+MOST_BLOCK_BYTES = 2**25
 # These keep the search quick.
 MOST_DIMENSIONS = 6
 MOST_PHASES = 400
@@ -53,7 +55,10 @@ def _cheapest(sharing: Sharing, trains: bool) -> Strategy:
 
 
 def _by_rows(sharing: Sharing, workers: int) -> Strategy:
-    return Strategy((By.ROWS,), workers, _block_rows(sharing.rows, workers, sharing.machine.profile.tuning.block_rows))
+    machine = sharing.machine
+    row = sum(node.size for phase in sharing.phases for node in phase.stores if node.batched) * machine.item_bytes
+    block_rows = _block_rows(sharing.rows, workers, machine.profile.tuning.block_rows)
+    return Strategy((By.ROWS,), workers, min(block_rows, max(MOST_BLOCK_BYTES // (row + 1), 1)))
 
 
 def _cheapest_for(workers: int, sharing: Sharing, cost: Callable[[Strategy], float]) -> Strategy:
