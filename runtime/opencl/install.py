@@ -1,5 +1,6 @@
 """Installing conda-forge's PoCL, an OpenCL driver for the CPU, in the user's own data folder."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -19,7 +20,7 @@ def driver_folder() -> Path:
 
 
 def is_installed() -> bool:
-    return (driver_folder() / FINISHED_MARK).exists()
+    return os.path.exists(driver_folder() / FINISHED_MARK)  # pathlib raises in a home that cannot be read
 
 
 def install_driver() -> None:

@@ -1,0 +1,33 @@
+"""pyopencl and PoCL keep caches of their own, and neither starts if it cannot write its own."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+
+def avoid_unwritable_caches() -> None:
+    if not all(_is_writable(platformdirs.user_cache_path(name, name)) for name in ("pytools", "pyopencl")):
+        os.environ["PYOPENCL_NO_CACHE"] = "1"
+    # PoCL links each kernel in its cache, so it needs one. This is where it looks on Unix.
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl", "kcache")
+    if os.name == "posix" and not _is_writable(Path(os.environ.get("POCL_CACHE_DIR") or usual)):
+        with suppress(OSError):  # then PoCL lists no device
+            folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="backpass-kernels-")
+            process = os.getpid()
+            atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+
+def _is_writable(folder: Path) -> bool:
+    """A disk may be full, and a run under `sudo` leaves entries that are root's."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(buffering=0, dir=folder) as file:
+            file.write(b"\0")
+        return all(os.access(entry, os.R_OK | os.W_OK) or not os.path.exists(entry) for entry in os.scandir(folder))
+    except OSError:
+        return False
