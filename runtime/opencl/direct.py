@@ -18,7 +18,7 @@ from backpass.runtime.opencl.job import OpenCLJob
 from backpass.runtime.opencl.queue import device_errors
 
 KERNEL = "run_directly"
-KNOWN_VERSIONS = ("3.", "4.", "5.", "6.", "7.")  # of PoCL; a later one might call its kernels in another way
+TESTED_VERSIONS = ("3.1", "5.0", "6.0", "7.1")  # of PoCL; any other might call its kernels in another way
 SPARE_WORDS = 32  # in the kernel's description of a batch, beside one for each input and output
 CONTEXT_WORDS = 64  # sizes and offsets, none of which this kernel asks for
 MARK = 0x5EED_5EED_5EED_5EED  # no address or count, so it shows where the seed lies
@@ -31,8 +31,10 @@ def direct_call(job: OpenCLJob, clock: Clock) -> tuple[Callable[[], None], memor
     It keeps the job's memory, and needs the state unchanged.
     """
     kernels, program = job.loaded.kernels, job.launcher.program
-    is_known = job.queue.device.handle.driver_version.startswith(KNOWN_VERSIONS)
-    if not (is_known and KERNEL in str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")):
+    if not (
+        job.queue.device.pocl_version in TESTED_VERSIONS
+        and KERNEL in str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")
+    ):
         return None
     handover = np.zeros(SPARE_WORDS + len(kernels.inputs) + len(kernels.outputs), np.uint64)
     buffer = job.queue.over(handover, writable=True)

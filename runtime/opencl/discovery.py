@@ -32,6 +32,7 @@ class OpenCLDevice:
         # A simulator such as Oclgrind claims every type at once.
         self.is_cpu = bool(handle.type & cl.device_type.CPU) and not self.is_gpu
         self.is_pocl = handle.platform.name == "Portable Computing Language"
+        self.pocl_version = handle.driver_version.partition("+")[0] if self.is_pocl else None  # as in "3.1+debian"
         self.cores: int = handle.max_compute_units
         if self.is_cpu and hasattr(os, "sched_getaffinity"):
             self.cores = min(self.cores, len(os.sched_getaffinity(0)))
@@ -69,7 +70,7 @@ class OpenCLDevice:
         name, driver = self.handle.name.strip(), self.handle.platform.name.strip()
         if self.is_pocl:
             name = re.sub(r"^(?:[a-z0-9_]+-)+", "", name)  # as in "cpu-haswell-AMD EPYC"
-            driver = "PoCL " + self.handle.driver_version.partition("+")[0]
+            driver = f"PoCL {self.pocl_version}"
         unit = "core" if self.is_cpu else "compute unit"
         return f"{name}, {driver}, {self.cores} {unit}{'' if self.cores == 1 else 's'}"
 

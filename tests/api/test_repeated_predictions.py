@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import backpass
+from backpass.runtime.opencl import direct
 
 SOURCE = """
 input x: real[20]
@@ -71,12 +72,20 @@ def test_bad_rows_are_still_refused(changes, message):
 
 def test_the_third_call_needs_no_launch(monkeypatch):
     model = backpass.compile(SOURCE, device="opencl", schedule="cpu")
-    if not model.device.opencl.is_pocl:
-        pytest.skip("only PoCL's kernels can be called directly")
+    if model.device.opencl.pocl_version not in direct.TESTED_VERSIONS:
+        pytest.skip("only the kernels of some versions of PoCL can be called directly")
     expected = [model.predict(row(number))["p"] for number in range(2)]
     gc.collect()
     monkeypatch.setattr("pyopencl.enqueue_nd_range_kernel", None)
     np.testing.assert_array_equal([model.predict(row(number))["p"] for number in range(2)], expected)
+
+
+@pytest.mark.parametrize("version", ["4.0", "7.2", "7.10", "7.1-pre", None])
+def test_an_untested_driver_is_never_called_directly(monkeypatch, version):
+    model = backpass.compile(SOURCE, device="opencl", schedule="cpu")
+    monkeypatch.setattr(model.device.opencl, "pocl_version", version)
+    monkeypatch.setattr(direct, "ctypes", None)
+    assert_rows_match(model)
 
 
 def test_threads_get_their_own_answers(build):
