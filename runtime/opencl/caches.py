@@ -18,8 +18,12 @@ def avoid_unwritable_caches() -> None:
     if os.name == "posix" and not _is_writable(Path(os.environ.get("POCL_CACHE_DIR") or usual)):
         with suppress(OSError):  # then PoCL lists no device
             folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="backpass-kernels-")
-            process = os.getpid()
-            atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+            atexit.register(_remove, folder, os.getpid())
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_writable(folder: Path) -> bool:
