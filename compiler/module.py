@@ -97,12 +97,14 @@ def _model(derived: Derived) -> dict[str, str]:
     followers = list({name: None for stage in derived.stages for name in stage.retake.writes})
     host = {"initial": derived.initial, "initial_from_data": derived.initial_from_data, "finish": derived.finish}
     batch = {"predict": derived.predict, "evaluate": derived.evaluate, "gradients": derived.gradients}
+    batch["check_clamps"] = derived.check_clamps
     optional = {
         "metrics": literal(list(program.metrics)),
         "followers": literal(followers),
         "precisions": literal(
             [f"'{g.name}' in '{g.energy}'" for e in program.energies.values() for g in e.groups if g.kind == REAL]
         ),
+        "clamps": literal(derived.clamps),
         "data_means": f"[{', '.join(map(_variable, derived.data_means))}]",
     }
     return {
@@ -110,7 +112,7 @@ def _model(derived: Derived) -> dict[str, str]:
         "outputs": _ports(program.outputs, set()),
         "parameters": literal({kept.name: kept.leaf.shape for kept in program.parameters}),
         "kept_elements": str(sum(kept.leaf.size for kept in program.kept.values())),
-        **{name: code for name, code in optional.items() if code != "[]"},
+        **{name: code for name, code in optional.items() if code not in ("[]", "{}")},
         **{name: routine.name for name, routine in host.items() if routine.roots},
         **{name: _variable(routine) for name, routine in batch.items() if routine.roots},
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
@@ -51,7 +52,8 @@ class Built:
     def _use(self, request: Request, spec: ModelSpec, engine: Engine) -> None:
         self.request, self.run = request, Run(spec, engine)
         self.repeated = RepeatedPrediction(self.run, cast("OpenCLEngine", engine)) if self.device.opencl else None
-        self.energies = EnergyTools(request, self.run)
+        has_float64 = self.device.opencl is None or self.device.opencl.has_float64
+        self.energies = EnergyTools(request, self.run, partial(make_engine, self.device) if has_float64 else None)
         self._trainers: dict[str, Trainer] = {"": RecoveringTrainer(self.run)}
 
     def _tuned(self, request: Request) -> Request:

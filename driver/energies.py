@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from backpass.compiler.diagnostics import did_you_mean
 from backpass.runtime import chains
 from backpass.runtime.chains import LogPartition
 from backpass.runtime.core.dataset import Dataset
+from backpass.runtime.core.engine import Engine
 from backpass.runtime.core.errors import CompileError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.run import Run
@@ -39,13 +40,36 @@ class Likelihood:
 
 
 class EnergyTools:
-    def __init__(self, request: pipeline.Request, run: Run) -> None:
-        self.request, self.run = request, run
+    def __init__(
+        self, request: pipeline.Request, run: Run, float64_engine: Callable[[dict[str, Array]], Engine] | None = None
+    ) -> None:
+        """`float64_engine` makes one for a state, if the device has that type."""
+        self.request, self.run, self.float64_engine = request, run, float64_engine
         self.built: dict[object, Run] = {}
 
     @cached_property
     def program(self) -> Program:
         return pipeline.elaborated(self.request)
+
+    @cached_property
+    def _in_float64(self) -> EnergyTools:
+        assert self.float64_engine
+        twin = EnergyTools(replace(self.request, dtype="float64"), Run(self.run.spec, self.float64_engine({})))
+        twin.program = self.program
+        return twin
+
+    def _scoring_tools(self) -> EnergyTools:
+        """Real units can make a free energy and log Z so large that float32 loses their difference."""
+        if not (self.run.spec.precisions and self.float64_engine) or self.request.dtype == "float64":
+            return self
+        state = {name: np.asarray(value) for name, value in self.run.state.items()}
+        self._in_float64.run.state.update(
+            {
+                name: value.astype(np.float64 if value.dtype.kind == "f" else value.dtype)
+                for name, value in state.items()
+            }
+        )
+        return self._in_float64
 
     def _tool(self, make: Callable[..., Program], *args: object) -> Run:
         if (make, args) not in self.built:
@@ -89,6 +113,8 @@ class EnergyTools:
     def log_partition(self, name: str | None, method: str, count: int, steps: int, seed: int | None) -> LogPartition:
         from backpass.compiler.energy import tools
 
+        if (scoring := self._scoring_tools()) is not self:
+            return scoring.log_partition(name, method, count, steps, seed)
         energy = self._energy(name)
         if method not in METHODS:
             raise CompileError(f"the method is 'exact' or 'ais', not {method!r}")
@@ -101,6 +127,8 @@ class EnergyTools:
     def likelihood(self, data: Mapping[str, Any], count: int, steps: int, seed: int | None) -> list[Likelihood]:
         from backpass.compiler.energy import tools
 
+        if (scoring := self._scoring_tools()) is not self:
+            return scoring.likelihood(data, count, steps, seed)
         queries = tools.fitted_energies(self.program)
         if not queries:
             raise CompileError("a likelihood needs an energy that a stage fits to data with cd or pcd")
@@ -111,8 +139,9 @@ class EnergyTools:
             assert scorer.spec.evaluate and node.origin
             Dataset(scorer.spec, data).require(scorer.spec.evaluate.needs[chains.FREE_ENERGY], "the likelihood")
             with pipeline.reporting_mistakes():
-                is_bound, can_enumerate = tools.is_bound(self.program, query), tools.can_enumerate(self.program, energy)
+                can_enumerate = tools.can_enumerate(self.program, energy)
             means = scorer.evaluate(data, seed)
+            is_bound = tools.is_bound(self.program, query, bool(means[tools.INCOMPLETE]))
             if name not in partitions:
                 partitions[name] = self.log_partition(name, "exact" if can_enumerate else "ais", count, steps, seed)
             kinds = ("bound", "estimate of a bound") if is_bound else ("exact", "estimate")

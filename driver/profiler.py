@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from backpass import build
@@ -48,7 +48,7 @@ def profile(request: pipeline.Request, device: OpenCLDevice, data: Mapping[str, 
     spec = build.spec_of(pipeline.generate(request, derived).text)
     rows = trial_rows(spec, data)
     engine = OpenCLEngine(new_state(spec, 0), device)
-    engine.queue, trainer = Queue(device, timed=True), Trainer(Run(spec, engine))
+    engine.queue, trainer = Queue(device, timed=True), Trainer(Run(replace(spec, check_clamps=None), engine))
     for stage, routines in zip(spec.stages, derived.stages, strict=True):
         plan = schedule(pipeline.simplified(routines.step), machine)
         watched = Watched(stage.step.code, engine.queue, sum(map(len, plan.waves.waves)))

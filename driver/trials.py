@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,8 @@ class Trials:
             candidate.seconds.append(_train(trainers[candidate], self.rows, epochs)[0] / (epochs * steps))
 
     def _run(self, candidate: Candidate, seed: int) -> Run:
-        run = Run(candidate.spec, make_engine(self.device, new_state(candidate.spec, seed)))
+        # Made-up rows need be no states of an energy, and checking them would count as training.
+        run = Run(replace(candidate.spec, check_clamps=None), make_engine(self.device, new_state(candidate.spec, seed)))
         _train(Trainer(run), self.rows, 0)  # for the weights that start from the data
         return run
 

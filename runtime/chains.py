@@ -14,7 +14,7 @@ from backpass.runtime.core.spec import Port
 # Their inputs and outputs beside the units. No unit's name has a space.
 ROUNDS, BETA, BETA_STEP = "rounds left", "first beta", "beta step"
 LOG_WEIGHT, FREE_ENERGY = "log weight", "free energy"
-MEAN = "{} mean"
+MEAN, CENTRE = "{} mean", "{} centre"
 # Short launches keep Ctrl-C quick, and a display's watchdog quiet.
 ROUNDS_AT_ONCE = 25
 STATES_AT_ONCE = 2**16
@@ -64,11 +64,18 @@ def _advance(
     return run.predict(given, seed=int(random.integers(2**63)))
 
 
+def _centred(run: Run, state: dict[str, Array], chains: int, random: np.random.Generator) -> dict[str, Array]:
+    """Moves real units to where their energy is centred, which may be far from 0."""
+    shifted = [name for name in state if CENTRE.format(name) in run.spec.outputs]
+    found = _advance(run, state, chains, {ROUNDS: 0}, random) if shifted else {}
+    return state | {name: state[name] + found[CENTRE.format(name)] for name in shifted}
+
+
 def sample_units(run: Run, count: int, steps: int, random: np.random.Generator) -> dict[str, Array]:
-    state = _uniform_start(run, count, random)
+    state = _centred(run, _uniform_start(run, count, random), count, random)
     for _, rounds in _pieces(steps):
         state = _advance(run, state, count, {ROUNDS: rounds}, random)
-    return state
+    return {name: values for name, values in state.items() if name in _units(run)}
 
 
 def _log_sum_exp(values: Array) -> float:
@@ -111,7 +118,7 @@ def _search(
     run: Run, chains: int, steps: int, random: np.random.Generator
 ) -> tuple[dict[str, ArrayLike], dict[str, Array]]:
     """Runs chains down from noise. Gives each group's mean over the best, and the likeliest distinct states met."""
-    state, met = _varied_start(run, chains, random), []
+    state, met = _centred(run, _varied_start(run, chains, random), chains, random), []
     for _, rounds in _pieces(steps):
         state = _advance(run, state, chains, {ROUNDS: rounds}, random)
         met.append({name: state[name] for name in (FREE_ENERGY, *_units(run))})

@@ -9,7 +9,7 @@ import numpy as np
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Job
-from backpass.runtime.core.errors import TrainingError
+from backpass.runtime.core.errors import DataError, TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress, Trainer
 from backpass.runtime.core.spec import Stage
@@ -49,6 +49,9 @@ class RecoveringTrainer(Trainer):
                     restore, good_steps = engine.snapshot(), steps()
                     due = started + SNAPSHOT_SPACING * (self.timer() - started)
                 yield progress
+        except DataError:  # a clamp that has left its units' range
+            restore()
+            raise
         except TrainingError:
             raise self._first_bad_step(number, stage, data, restore, steps() - good_steps) from None
 

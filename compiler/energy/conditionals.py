@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce as fold
 
 from backpass.compiler.ir import draws
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group
-from backpass.compiler.ir.leaves import constant
-from backpass.compiler.ir.movement import broadcast, onehot
-from backpass.compiler.ir.node import REAL, Node, Op, topological
+from backpass.compiler.ir.leaves import constant, scalar_of
+from backpass.compiler.ir.movement import Broadcast, broadcast, onehot
+from backpass.compiler.ir.node import BINARY, REAL, Node, Op, topological
 from backpass.compiler.ir.reductions import Contract, reduce, softmax
 from backpass.compiler.passes.differentiate import differentiate
 from backpass.compiler.passes.fold import fold_small
@@ -36,6 +36,10 @@ class Conditional:
             mean = softmax(self.field, [self.field.rank - 1]) if self.group.kind.classes else ew.sigmoid(self.field)
         mean.name = f"{'mean' if self.precision else 'p'}_{self.group.name}"
         return mean
+
+    def peak(self) -> Node:
+        """The likeliest value of real or binary units, as a constant."""
+        return ew.stop_gradient(self.mean()) if self.precision else ew.gt(self.field, 0)
 
     def draw(self, fresh: draws.Fresh) -> Node:
         mean = self.mean()
@@ -79,6 +83,19 @@ def depends_on(node: Node | None, groups: Collection[Group]) -> bool:
     return node is not None and any(isinstance(n.op, Group) and n.op in groups for n in topological([node]))
 
 
+def squared_factors(root: Node, group: Group) -> list[Node]:
+    """The operands of each product in which a real group meets itself."""
+    reading: set[Node] = set()
+    found: list[Node] = []
+    for node in topological([root]):
+        own = [arg for arg in node.args if arg in reading]
+        if own or node.op == group:
+            reading.add(node)
+        if node.op is ew.power or (len(own) == 2 and (node.op is ew.mul or isinstance(node.op, Contract))):
+            found += own
+    return found
+
+
 def captured_by(root: Node) -> list[Node]:
     """The nodes that depend on no unit. They are the rest of the model's, and stay as they are."""
     bound: set[Node] = set()
@@ -97,6 +114,7 @@ class Energy:
         self._tidy = Rewriter(zero_terms, fold_small, *TIDY, signs, scalar_products, _scalars_outside_products)
         self._tidy.done |= {node: node for node in captured_by(graph) if not node.fixed}
         self.graph = self._tidy(graph)
+        self._slopes = {group: self._slope(self.graph, group) for group in groups}
         self.conditionals = {group: self._conditional(group) for group in groups}
 
     def _slope(self, scalar: Node, group: Group) -> Node:
@@ -108,7 +126,7 @@ class Energy:
         return self._tidy(substitute(node, {group: broadcast(constant(0), group.shape) for group in groups}))
 
     def _conditional(self, group: Group) -> Conditional:
-        slope = self._slope(self.graph, group)
+        slope = self._slopes[group]
         field = self.without(ew.neg(slope), [group])
         if field.args:
             field.hint = f"{group.name}_field"
@@ -132,9 +150,36 @@ class Energy:
         return not any(depends_on(one.field, groups) or depends_on(one.precision, groups) for one in known)
 
     def summed_over(self, independent: Sequence[Group]) -> Node:
-        """The free energy of the other groups."""
-        normalisers = (self.conditionals[group].log_normaliser() for group in independent)
-        return fold(ew.sub, normalisers, self.without(self.graph, independent))
+        """The free energy of the other groups: the energy at one state, less the log of the mass relative to it.
+
+        Any state gives the same function. It is 0, which costs least, unless the two terms would be large and cancel.
+        """
+        peaks = {group: self.conditionals[group].peak() for group in independent if self._may_be_far(group)}
+
+        def at_state(node: Node) -> Node:
+            return at(self.without(node, [group for group in independent if group not in peaks]), peaks)
+
+        def relative(known: Conditional) -> Conditional:
+            if known.group not in peaks:
+                return known
+            if known.precision:
+                return replace(known, field=at_state(ew.neg(self._slopes[known.group])))
+            return replace(known, field=ew.where(peaks[known.group], ew.neg(known.field), known.field))
+
+        normalisers = (relative(self.conditionals[group]).log_normaliser() for group in independent)
+        return fold(ew.sub, normalisers, at_state(self.graph))
+
+    def is_shifted(self, group: Group) -> bool:
+        """Whether a real group is squared about some other point than 0."""
+        at_zero = (self.without(factor, [group]) for factor in squared_factors(self.graph, group))
+        return any(scalar_of(node.args[0] if isinstance(node.op, Broadcast) else node) != 0 for node in at_zero)
+
+    def _may_be_far(self, group: Group) -> bool:
+        """True of shifted real units, and of binary ones that switch the squares of those on and off."""
+        if group.kind == BINARY:
+            gated = (g for g, known in self.conditionals.items() if depends_on(known.precision, [group]))
+            return any(map(self.is_shifted, gated))
+        return group.kind == REAL and self.is_shifted(group)
 
     def expected(self, groups: Sequence[Group]) -> "Energy":
         """The mean energy when these groups are independent, in terms of their means and `variance_of` each."""

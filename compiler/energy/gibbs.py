@@ -1,11 +1,10 @@
 """The Gibbs sampler."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from backpass.compiler.energy.conditionals import Energy, Values
+from backpass.compiler.energy.conditionals import Energy, Values, depends_on
 from backpass.compiler.ir import draws
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group
@@ -15,7 +14,7 @@ from backpass.compiler.ir.node import REAL, Node, Shape
 from backpass.compiler.ir.reductions import reduce
 
 # A state with this entry adds up the precisions that its chain draws with. A bad one is a NaN, which stays in the
-# sum, while a binary or class draw loses it.
+# sum, while a binary or class draw loses it. No unit's name has a space.
 PRECISIONS = Group("", "precision sum", REAL, ())
 
 
@@ -64,13 +63,10 @@ class Sampler:
         return {group: values[group.name] for group in (*self.order, PRECISIONS) if group.name in values}
 
 
-def watching_precisions(state: Values) -> dict[Group, Node]:
-    return {**state, PRECISIONS: constant(1)} if any(group.kind == REAL for group in state) else dict(state)
-
-
-def checked(value: Node, state: Values) -> Node:
-    """NaN if the chain met a bad precision. It is for a chain's results, so that its draws keep their kind."""
-    return ew.where(ew.gt(state[PRECISIONS], 0), value, math.nan) if PRECISIONS in state else value
+def watching_precisions(energy: Energy, state: Values) -> dict[Group, Node]:
+    """Only a precision that depends on other units can be bad in one round alone."""
+    varies = any(depends_on(known.precision, energy.groups) for known in energy.conditionals.values())
+    return {**state, PRECISIONS: constant(1)} if varies else dict(state)
 
 
 def by_name(state: Values) -> dict[str, Node]:

@@ -1,11 +1,14 @@
 """The distribution of an energy's free groups, given the clamped ones: exact where it can be, else by mean field."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce as fold
 from typing import Protocol
 
 import numpy as np
 
+from backpass.compiler.energy.centres import centres
 from backpass.compiler.energy.conditionals import Conditional, Energy, Values, at, variance_of
 from backpass.compiler.ir import draws
 from backpass.compiler.ir import elementwise as ew
@@ -16,6 +19,8 @@ from backpass.compiler.ir.movement import broadcast, onehot
 from backpass.compiler.ir.node import REAL, Node, class_of
 from backpass.compiler.ir.reductions import LETTERS, contract, reduce, softmax
 
+MOST_MISSING_STATES = 256
+
 
 class Posterior(Protocol):
     def mean(self, group: Group) -> Node: ...
@@ -24,25 +29,38 @@ class Posterior(Protocol):
 
     def draw(self, fresh: Mapping[Group, draws.Fresh]) -> dict[Group, Node]: ...
 
-
-def unit_to_enumerate(energy: Energy, free: Sequence[Group]) -> Group | None:
-    """A single class unit whose value, once fixed, leaves the other free groups independent."""
-    for unit in free:
-        if unit.kind.classes and not unit.declared and energy.are_independent([g for g in free if g != unit]):
-            return unit
-    return None
+    def precisions(self) -> list[Node]: ...
 
 
-def is_exact(energy: Energy, free: Sequence[Group]) -> bool:
-    return energy.are_independent(free) or unit_to_enumerate(energy, free) is not None
+def groups_to_enumerate(energy: Energy, free: Sequence[Group], missing: Sequence[Group] = ()) -> list[Group]:
+    """A class unit, or a few units that may be missing, whose values leave the other free groups independent."""
+    choices = [[group] for group in free if group.kind.classes and not group.declared]
+    choices += [list(missing)] * (0 < log_states(missing) <= math.log2(MOST_MISSING_STATES))
+    return next((some for some in choices if energy.are_independent([g for g in free if g not in some])), [])
 
 
-def posterior(energy: Energy, clamped: Values, steps: int, loops: Iterator[int], differentiable: bool) -> Posterior:
+def log_states(groups: Sequence[Group]) -> float:
+    """The bits that it takes to number their states."""
+    return sum(math.prod(g.declared) * math.log2(g.kind.classes or 2) if g.kind != REAL else math.inf for g in groups)
+
+
+def is_exact(energy: Energy, free: Sequence[Group], missing: Sequence[Group] = ()) -> bool:
+    return energy.are_independent(free) or bool(groups_to_enumerate(energy, free, missing))
+
+
+def posterior(
+    energy: Energy,
+    clamped: Values,
+    steps: int,
+    loops: Iterator[int],
+    differentiable: bool,
+    missing: Sequence[Group] = (),
+) -> Posterior:
     free = [group for group in energy.groups if group not in clamped]
     if energy.are_independent(free):
         return Independent(energy, clamped, free)
-    if unit := unit_to_enumerate(energy, free):
-        return Enumerated(energy, clamped, unit, [group for group in free if group != unit])
+    if listed := groups_to_enumerate(energy, free, missing):
+        return Enumerated(energy, clamped, listed, [group for group in free if group not in listed])
     return MeanField(energy, clamped, free, steps, next(loops), differentiable)
 
 
@@ -59,45 +77,72 @@ class Independent:
     def draw(self, fresh: Mapping[Group, draws.Fresh]) -> dict[Group, Node]:
         return {group: self.energy.given(group, self.clamped).draw(fresh[group]) for group in self.free}
 
+    def precisions(self) -> list[Node]:
+        return [precision for group in self.free if (precision := self.energy.given(group, self.clamped).precision)]
+
 
 class Enumerated:
-    def __init__(self, energy: Energy, clamped: Values, unit: Group, others: list[Group]) -> None:
-        self.energy, self.clamped, self.unit, self.others = energy, clamped, unit, others
-        self.scores = ew.neg(self._for_each_class(energy.summed_over(others)))
-        self.scores.hint = f"{unit.name}_scores"
+    def __init__(self, energy: Energy, clamped: Values, listed: list[Group], others: list[Group]) -> None:
+        self.energy, self.clamped, self.others = energy, clamped, others
+        self.states = _all_states(listed)
+        self.count = self.states[listed[0]].shape[0]
+        self.scores = ew.neg(self._for_each_state(energy.summed_over(others)))
+        self.scores.hint = f"{listed[0].name}_scores"
+        #: The choice among the states.
+        self.choice = Conditional(replace(listed[0], kind=class_of(self.count), declared=()), self.scores)
 
-    def _for_each_class(self, node: Node) -> Node:
-        count = self.unit.kind.classes
-        return at(
-            at(node, {self.unit: onehot(constant(np.arange(count), class_of(count)), count)}, count), self.clamped
-        )
+    def _for_each_state(self, node: Node) -> Node:
+        return at(at(node, self.states, self.count), self.clamped)
+
+    def _mixed(self, shares: Node, group: Group) -> Node:
+        if group == self.choice.group:
+            return shares
+        each = self.states.get(group) or self._for_each_state(self.energy.conditionals[group].mean())
+        own = LETTERS[1 : 1 + len(group.shape)]
+        return contract(shares, "i", each, "i" + own, own)
 
     def mean(self, group: Group) -> Node:
-        chances = softmax(self.scores, [0])
-        if group == self.unit:
-            return chances
-        own = LETTERS[1 : 1 + len(group.shape)]
-        return contract(chances, "i", self._for_each_class(self.energy.conditionals[group].mean()), "i" + own, own)
+        return self._mixed(softmax(self.scores, [0]), group)
 
     def free_energy(self) -> Node:
         return ew.neg(reduce("logsumexp", self.scores))
 
     def draw(self, fresh: Mapping[Group, draws.Fresh]) -> dict[Group, Node]:
-        drawn = {self.unit: Conditional(self.unit, self.scores).draw(fresh[self.unit])}
+        chosen = self.choice.draw(fresh[next(iter(self.states))])
+        drawn = {group: self._mixed(chosen, group) for group in self.states}
         return drawn | Independent(self.energy, {**self.clamped, **drawn}, self.others).draw(fresh)
+
+    def precisions(self) -> list[Node]:
+        known = (self.energy.conditionals[group] for group in self.others)
+        return [self._for_each_state(each.precision) for each in known if each.precision]
+
+
+def _all_states(groups: Sequence[Group]) -> dict[Group, Node]:
+    """Each group's part of every joint state, along a new first axis."""
+    choices = [group.kind.classes or 2 for group in groups for _ in range(math.prod(group.declared))]
+    digits, states = np.indices(choices).reshape(len(choices), -1), {}
+    for group in groups:
+        own, digits = np.split(digits, [math.prod(group.declared)])
+        values = constant(own.T.reshape(-1, *group.declared), group.kind)
+        states[group] = onehot(values, group.kind.classes) if group.kind.classes else values
+    return states
 
 
 class MeanField:
-    """Groups take turns to match the mean field of the others. The loop carries fields, whose start, 0, is uniform."""
+    """Groups take turns to match the mean field of the others. The loop carries fields.
+
+    Discrete units start uniform, and real ones at their centres.
+    """
 
     def __init__(
         self, energy: Energy, clamped: Values, free: list[Group], steps: int, loop: int, differentiable: bool
     ) -> None:
         self.energy, self.clamped, self.free = energy.expected(free), clamped, free
         first: dict[str, Node] = {}
+        starts = centres(energy, clamped)
         for group in free:
             zero, one = (broadcast(constant(number), group.shape) for number in (0, 1))
-            first |= _carried(Conditional(group, zero, one if group.kind == REAL else None))
+            first |= _carried(Conditional(group, starts.get(group, zero), one if group.kind == REAL else None))
         last = repeat(loop, steps, first, self._sweep, per_example=True, differentiable=differentiable)
         self.beliefs = self._beliefs(last if differentiable else {n: ew.stop_gradient(v) for n, v in last.items()})
 
@@ -123,6 +168,9 @@ class MeanField:
 
     def draw(self, fresh: Mapping[Group, draws.Fresh]) -> dict[Group, Node]:
         return {group: belief.draw(fresh[group]) for group, belief in self.beliefs.items()}
+
+    def precisions(self) -> list[Node]:
+        return [belief.precision for belief in self.beliefs.values() if belief.precision]
 
 
 def _carried(belief: Conditional) -> dict[str, Node]:

@@ -6,8 +6,9 @@ from itertools import count
 from typing import Any, TypeVar
 
 from backpass.compiler.energy.conditionals import Energy, Values, at, captured_by
-from backpass.compiler.energy.gibbs import Sampler, checked, fresh_draws, watching_precisions
+from backpass.compiler.energy.gibbs import PRECISIONS, Sampler, fresh_draws, watching_precisions
 from backpass.compiler.energy.inference import Posterior, posterior
+from backpass.compiler.energy.missing import partly_known
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group, Query
 from backpass.compiler.ir.leaves import Variable
@@ -34,6 +35,8 @@ class Queries:
     def __init__(self, chains: Chains | None) -> None:
         self.chains = chains
         self.loops = count()
+        #: Those that each answer rests on, by the query and its operands.
+        self.precisions: dict[tuple[Query, tuple[Node, ...]], list[Node]] = {}
         self.remembered: dict[Hashable, Any] = {}
 
     def _once(self, key: Hashable, work: Callable[[], T]) -> T:
@@ -46,40 +49,35 @@ class Queries:
         query = node.op
         if not isinstance(query, Query):
             return None
-        graph, *values = node.args
+        graph = node.args[0]
         energy = self._once(graph, lambda: Energy(query.groups, graph))
-        clamped = dict(zip(query.clamped, values, strict=True))
         if query.what in ("infer", "free_energy"):
-            known = self._once(
-                (node.args, query.clamped, query.steps), lambda: self._posterior(query, energy, clamped, True)
-            )
+            key = (node.args, query.clamped, query.partial, query.steps)
+            known = self._once(key, lambda: self._posterior(node, energy, query.values(node), True))
             answer = _remark(node, known.mean(query.member) if query.member else known.free_energy(), "", 0)
             answer.name = node.name or answer.name
+            self.precisions[query, node.args] = known.precisions()
             return answer
-        clamped = {group: ew.stop_gradient(value) for group, value in clamped.items()}
+        chains = self.chains if self.chains and query.site in self.chains.sites else None
+        clamped = {group: ew.stop_gradient(value) for group, value in query.values(node).items()}
+        known = self._once(("start", query.site), lambda: self._posterior(node, energy, clamped, False))
         if query.member:
-            state = self._once(
-                query.site, lambda: self._chain(node, energy, clamped, self._posterior(query, energy, clamped, False))
-            )
+            state = self._once(query.site, lambda: self._chain(node, energy, clamped, known))
             drawn = state[query.member]
-            return checked(reduce("argmax", drawn, [drawn.rank - 1]) if query.member.kind.classes else drawn, state)
-        return self._contrast(node, energy, clamped)
+            answer = reduce("argmax", drawn, [drawn.rank - 1]) if query.member.kind.classes else drawn
+        else:
+            data = _remark(node, known.free_energy(), "positive phase", 1)
+            state = self._chain(node, energy, clamped, known, chains)
+            answer = _contrast(node, energy, data, state, chains)
+        self.precisions[query, node.args] = known.precisions() + _precisions_drawn_with(energy, state)
+        return answer
 
-    def _posterior(self, query: Query, energy: Energy, clamped: Values, differentiable: bool) -> Posterior:
-        return posterior(energy, clamped, query.steps, self.loops, differentiable)
-
-    def _contrast(self, node: Node, energy: Energy, clamped: Values) -> Node:
+    def _posterior(self, node: Node, energy: Energy, clamped: Values, differentiable: bool) -> Posterior:
         query = node.op
         assert isinstance(query, Query)
-        known = self._posterior(query, energy, clamped, False)
-        data = _remark(node, known.free_energy(), "positive phase", 1)
-        chains = self.chains if self.chains and query.site in self.chains.sites else None
-        free = [group for group in energy.groups if group not in clamped]
-        scored = energy.summed_over(free) if energy.are_independent(free) else energy.graph
-        model = at(scored, self._chain(node, energy, clamped, known, chains), chains.count if chains else None)
-        model = _remark(node, ew.div(reduce("sum", model), chains.count) if chains else model, "negative phase", 3)
-        data.name, model.name = "data_free_energy", "model_free_energy"
-        return _remark(node, ew.sub(data, model), "data less model", 4)
+        if query.partial:
+            return partly_known(energy, clamped, query.masks(node), query.steps, self.loops, differentiable)
+        return posterior(energy, clamped, query.steps, self.loops, differentiable)
 
     def _chain(
         self, node: Node, energy: Energy, clamped: Values, known: Posterior, chains: Chains | None = None
@@ -87,7 +85,7 @@ class Queries:
         """Free groups start at a draw from what is known of them, which matters only where they interact."""
         query = node.op
         assert isinstance(query, Query)
-        state = {**known.draw(fresh_draws(energy.groups, query.site)), **clamped}
+        state = {**clamped, **known.draw(fresh_draws(energy.groups, query.site))}
         order = sorted(energy.groups, key=lambda group: group in clamped)
         names: dict[Group, str] = {}
         if chains:
@@ -95,8 +93,7 @@ class Queries:
                 group: f"{chains.prefix}/chains{chains.sites.index(query.site) + 1}/{group.name}" for group in order
             }
             first, state = state, {group: _kept(names[group], group, state[group], chains.count) for group in order}
-        if query.member:
-            state = watching_precisions(state)
+        state = watching_precisions(energy, state)
         sampler = Sampler(energy, order, chains.count if chains else None)
         last = sampler.run(state, query.rounds, query.site + 2 * len(order), next(self.loops))
         last = {group: _remark(node, ew.stop_gradient(value), "the chain", 2) for group, value in last.items()}
@@ -108,6 +105,23 @@ class Queries:
                     last[group],
                 )
         return last
+
+
+def _contrast(node: Node, energy: Energy, data: Node, state: Values, chains: Chains | None) -> Node:
+    """The data's free energy, less that of the chain's last state."""
+    assert isinstance(node.op, Query)
+    free = [group for group in energy.groups if group not in node.op.clamped]
+    scored = energy.summed_over(free) if energy.are_independent(free) else energy.graph
+    model = at(scored, state, chains.count if chains else None)
+    model = _remark(node, ew.div(reduce("sum", model), chains.count) if chains else model, "negative phase", 3)
+    data.name, model.name = "data_free_energy", "model_free_energy"
+    return _remark(node, ew.sub(data, model), "data less model", 4)
+
+
+def _precisions_drawn_with(energy: Energy, state: Values) -> list[Node]:
+    if PRECISIONS in state:
+        return [state[PRECISIONS]]
+    return [known.precision for known in energy.conditionals.values() if known.precision]
 
 
 def _kept(name: str, group: Group, start: Node, chains: int) -> Node:

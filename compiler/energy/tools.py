@@ -12,9 +12,10 @@ from itertools import combinations
 import numpy as np
 
 from backpass.compiler.diagnostics import Mistake
+from backpass.compiler.energy.centres import centres
 from backpass.compiler.energy.conditionals import Energy, Values, at
-from backpass.compiler.energy.gibbs import Sampler, by_name, fresh_draws
-from backpass.compiler.energy.inference import is_exact
+from backpass.compiler.energy.gibbs import Sampler, by_name, fresh_draws, watching_precisions
+from backpass.compiler.energy.inference import is_exact, log_states
 from backpass.compiler.ir import draws
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group, Query
@@ -26,12 +27,12 @@ from backpass.compiler.ir.program import EnergyModel, Program, inputs_of
 from backpass.compiler.ir.reductions import reduce
 from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.rewrite import Rewriter
-from backpass.runtime.chains import BETA, BETA_STEP, FREE_ENERGY, LOG_WEIGHT, MEAN, ROUNDS, ROUNDS_AT_ONCE
+from backpass.runtime.chains import BETA, BETA_STEP, CENTRE, FREE_ENERGY, LOG_WEIGHT, MEAN, ROUNDS, ROUNDS_AT_ONCE
 
 MOST_ENUMERATED = 2**25
 # With more groups than this, the best to sum out are looked for only among the sets of a few.
 MOST_SUBSETS = 1024
-FRACTIONAL = "fractional rows"
+FRACTIONAL, INCOMPLETE = "fractional rows", "incomplete rows"
 # Added to the means that annealing starts from, so that no state is out of its reach.
 SMOOTHING = 0.02
 OWN_LOOP = -1  # the queries' loops count from 0
@@ -74,22 +75,23 @@ def _while_rounds_remain(new: Mapping[str, Node], old: Mapping[str, Node]) -> di
     return {name: ew.where(ew.lt(_iteration(), _given(ROUNDS)), new[name], value) for name, value in old.items()}
 
 
+def _centres(energy: Energy, groups: Sequence[Group]) -> dict[str, Node]:
+    return {CENTRE.format(group.name): centre for group, centre in centres(energy, {}).items() if group in groups}
+
+
 def free_outputs(program: Program) -> Program:
     return _tool(program, {name: node for name, node in program.outputs.items() if not inputs_of(node)})
 
 
 def gibbs_rounds(program: Program, model: EnergyModel) -> Program:
-    sampler = Sampler(_energy(program, model, "sample"), model.groups)
+    energy = _energy(program, model, "sample")
+    sampler, first = Sampler(energy, model.groups), watching_precisions(energy, _state(model.groups))
 
     def step(carried: Mapping[str, Node]) -> dict[str, Node]:
         return _while_rounds_remain(by_name(sampler.round(sampler.by_group(carried), 0, OWN_LOOP)), carried)
 
-    last = repeat(OWN_LOOP, ROUNDS_AT_ONCE, by_name(_state(model.groups)), step, per_example=True)
-    return _tool(program, _results(sampler.by_group(last)))
-
-
-def _log_states(groups: Sequence[Group]) -> float:
-    return sum(math.prod(g.declared) * math.log2(g.kind.classes or 2) if g.kind != REAL else math.inf for g in groups)
+    last = repeat(OWN_LOOP, ROUNDS_AT_ONCE, by_name(first), step, per_example=True)
+    return _tool(program, _results(sampler.by_group(last)) | _centres(energy, model.groups))
 
 
 def _summable(energy: Energy) -> Iterator[tuple[list[Group], list[Group]]]:
@@ -103,13 +105,13 @@ def _summable(energy: Energy) -> Iterator[tuple[list[Group], list[Group]]]:
 
 def can_enumerate(program: Program, model: EnergyModel) -> bool:
     splits = _summable(_energy(program, model, "log_partition"))
-    return any(_log_states(listed) <= math.log2(MOST_ENUMERATED) for _, listed in splits)
+    return any(log_states(listed) <= math.log2(MOST_ENUMERATED) for _, listed in splits)
 
 
 def enumeration(program: Program, model: EnergyModel) -> Program:
     energy = _energy(program, model, "log_partition")
-    summed, listed = min(_summable(energy), key=lambda split: _log_states(split[1]))
-    if (bits := _log_states(listed)) > math.log2(MOST_ENUMERATED):
+    summed, listed = min(_summable(energy), key=lambda split: log_states(split[1]))
+    if (bits := log_states(listed)) > math.log2(MOST_ENUMERATED):
         size = f"2^{bits:.4g} states, and the limit is 2^25" if bits < math.inf else "real units"
         raise Mistake(f'an exact log Z would have to enumerate {size}; estimate it with method="ais"', model.span)
     state = _state(listed)
@@ -156,22 +158,19 @@ def mode_search(program: Program, model: EnergyModel) -> Program:
 
     ends = sampler.by_group(repeat(OWN_LOOP, ROUNDS_AT_ONCE, by_name(_state(chained)), step, per_example=True))
     means = ends | {group: energy.given(group, ends).mean() for group in summed}
-    outputs = {MEAN.format(group.name): mean for group, mean in means.items()}
+    outputs = {MEAN.format(group.name): mean for group, mean in means.items()} | _centres(energy, chained)
     return _tool(program, _results(ends) | outputs | {FREE_ENERGY: at(free_energy, ends)})
 
 
 def _base(energy: Energy, group: Group) -> Node:
     """Independent units with the means that are given."""
-    own, units = energy.conditionals[group], group.leaf()
-    mean = _given(MEAN.format(group.name), group.shape)
-    square = constant(0)
-    if own.precision:
-        precision = energy.without(own.precision, energy.groups)
-        field, square = ew.mul(precision, mean), ew.mul(ew.mul(0.5, precision), ew.mul(units, units))
-    else:
-        field = ew.log(ew.add(mean, SMOOTHING))
-        field = field if group.kind.classes else ew.sub(field, ew.log(ew.sub(1 + SMOOTHING, mean)))
-    return reduce("sum", ew.sub(square, ew.mul(field, units)))
+    means = {each: _given(MEAN.format(each.name), each.shape) for each in energy.groups}
+    units, mean = group.leaf(), means[group]
+    if precision := energy.given(group, means).precision:
+        return reduce("sum", ew.mul(ew.mul(0.5, precision), ew.power(ew.sub(units, mean), 2)))
+    field = ew.log(ew.add(mean, SMOOTHING))
+    field = field if group.kind.classes else ew.sub(field, ew.log(ew.sub(1 + SMOOTHING, mean)))
+    return ew.neg(reduce("sum", ew.mul(field, units)))
 
 
 class _Path:
@@ -220,16 +219,19 @@ def fitted_energies(program: Program) -> dict[Node, Query]:
 
 
 def scoring(program: Program, node: Node, query: Query) -> Program:
-    """Its metrics are the data's free energy, and the share of rows that hold probabilities and so are no states."""
-    discrete = [value for group, value in zip(query.clamped, node.args[1:], strict=True) if group.kind != REAL]
-    strays = (reduce("max", ew.mul(ew.ne(value, 0), ew.ne(value, 1))) for value in discrete)
-    metrics = {
-        FREE_ENERGY: Node(replace(query, what="free_energy"), node.args, (), origin=node.origin),
-        FRACTIONAL: fold(ew.maximum, strays, constant(0)),
-    }
+    """Its metrics are the data's free energy, the share of rows that hold probabilities and so are no states, and the
+    share in which something is missing."""
+    masks = query.masks(node)
+    discrete = {group: value for group, value in query.values(node).items() if group.kind != REAL}
+    strays = (ew.mul(ew.mul(ew.ne(value, 0), ew.ne(value, 1)), masks.get(g, 1)) for g, value in discrete.items())
+    gaps = (ew.eq(mask, 0) for mask in masks.values())
+    metrics = {FREE_ENERGY: Node(replace(query, what="free_energy"), node.args, (), origin=node.origin)}
+    for name, flags in ((FRACTIONAL, strays), (INCOMPLETE, gaps)):
+        metrics[name] = fold(ew.maximum, (reduce("max", each) for each in flags), constant(0))
     return replace(program, outputs={}, metrics=metrics, stages=[])
 
 
-def is_bound(program: Program, query: Query) -> bool:
-    free = [group for group in query.groups if group not in query.clamped]
-    return not is_exact(_energy(program, program.energies[query.groups[0].energy], "a likelihood"), free)
+def is_bound(program: Program, query: Query, has_gaps: bool) -> bool:
+    missing = query.partial if has_gaps else ()
+    free = [group for group in query.groups if group not in query.clamped or group in missing]
+    return not is_exact(_energy(program, program.energies[query.groups[0].energy], "a likelihood"), free, missing)

@@ -31,7 +31,7 @@ class Group(Op):
 
 @dataclass(frozen=True)
 class Query(Op):
-    """Its operands are the energy, and then the value of each clamped group."""
+    """Its operands are the energy, the value of each clamped group, and which units are known of each `partial` one."""
 
     what: str  # "infer", "free_energy", "gibbs", "cd" or "pcd"
     groups: tuple[Group, ...]
@@ -40,10 +40,17 @@ class Query(Op):
     rounds: int = 0  # of the chain
     site: int = 0  # the first of the sites that its draws use
     member: Group | None = None
+    partial: tuple[Group, ...] = ()  # the clamped groups whose values may be missing
     folds = False
 
     def is_batched(self, args: Sequence[Node]) -> bool:
         return True
+
+    def values(self, node: Node) -> dict[Group, Node]:
+        return dict(zip(self.clamped, node.args[1:], strict=False))
+
+    def masks(self, node: Node) -> dict[Group, Node]:
+        return dict(zip(self.partial, node.args[1 + len(self.clamped) :], strict=True))
 
     @staticmethod
     def sites(groups: Sequence[Group]) -> int:

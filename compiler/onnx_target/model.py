@@ -56,7 +56,7 @@ class _Writer:
     def output(self, name: str, node: Node, labels: NDArray[Any] | None) -> ValueInfoProto:
         g = self.graph
         g.hint = name
-        tensor = g.each_row(g.cast(g.tensors[node], INDEX if node.kind.classes else REAL), node)
+        tensor = g.each_row(g.cast(g.tensors[node], INDEX if self.program.outputs[name].kind.classes else REAL), node)
         if labels is not None:
             tensor = g.add("Gather", g.stored(f"{name}/labels", labels), tensor)
         port = Tensor(f"{name}/output" if name in self.given else name, tensor.type)  # a name stands for one tensor

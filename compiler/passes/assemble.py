@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from backpass.compiler.diagnostics import Mistake
+from backpass.compiler.energy.clamps import Clamp, doubtful_clamps, tests_in_passing
 from backpass.compiler.ir.leaves import Blank, Counter, Variable
 from backpass.compiler.ir.node import Node, Op, topological
 from backpass.compiler.ir.program import Kept, Program, Routine, inputs_of, variables_of
@@ -40,6 +41,8 @@ class Derived:
     gradients: Routine
     stages: list[StageRoutines]
     warnings: list[str] = field(default_factory=list)
+    check_clamps: Routine = Routine("", "")
+    clamps: dict[str, str] = field(default_factory=dict)  # for each mean that tests one, what to say if it is not 0
 
     def mapped(self, change: Callable[[Routine], Routine]) -> "Derived":
         changed = {routine.name: change(routine) for routine in (*self.host_routines, *self.batch_routines)}
@@ -62,7 +65,7 @@ class Derived:
     @property
     def batch_routines(self) -> list[Routine]:
         per_stage = [routine for stage in self.stages for routine in (stage.first_chains, stage.step, stage.evaluate)]
-        return _in_use([*self.data_means, *per_stage, self.evaluate, self.predict, self.gradients])
+        return _in_use([*self.data_means, self.check_clamps, *per_stage, self.evaluate, self.predict, self.gradients])
 
 
 def _in_use(routines: Iterable[Routine]) -> list[Routine]:
@@ -76,9 +79,12 @@ def assemble(program: Program) -> Derived:
         {name: metric for name, metric in program.metrics.items() if name != "loss" or not program.stages}
     )
     trainings = [derive_training(program, stage, watched) for stage in program.stages]
-    stages = [_stage(program, training, forward, reports) for training in trainings]
+    clamps = doubtful_clamps(program)
+    steady = {clamp.name: forward(clamp.is_wrong) for clamp in clamps if clamp.is_steady}
+    stages = [_stage(program, training, forward, reports, clamps) for training in trainings]
     initial, from_data = _initial_values(program, forward)
     outputs = {name: forward(node) for name, node in program.outputs.items()}
+    tests = _mapped(forward, tests_in_passing(clamps, program.metrics.values()))
     trained = {kept for training in trainings for kept in training.gradients}
     return Derived(
         program,
@@ -86,9 +92,9 @@ def assemble(program: Program) -> Derived:
         _data_means(program, forward),
         Routine("initial_from_data", "The initial values that depend on the data.", writes=from_data),
         Routine("predict_batch", "The outputs for each row.", outputs, whole_batch=_couples_rows(outputs.values())),
-        stages[-1].evaluate if stages else _evaluation("evaluate_batch", forward, reports, {}),
+        stages[-1].evaluate if stages else _evaluation("evaluate_batch", forward, reports, tests),
         Routine("finish_metrics", "Metrics from their means over all rows.", writes=_mapped(forward, reports.finished)),
-        gradients_routine(trainings[-1]) if trainings else Routine("gradients_batch", ""),
+        _checked_gradients(trainings[-1], clamps) if trainings else Routine("gradients_batch", ""),
         stages,
         (reports.warnings if stages else [])
         + [
@@ -96,6 +102,8 @@ def assemble(program: Program) -> Derived:
             for kept in program.parameters
             if kept not in trained
         ],
+        Routine("check_clamps", "The share of rows that clamp units to no state.").averaging(steady),
+        {clamp.name: clamp.message for clamp in clamps},
     )
 
 
@@ -109,6 +117,14 @@ def gradients_routine(training: Training) -> Routine:
     return Routine("gradients_batch", purpose, means=means, batch=training.stage.batch, whole_batch=True)
 
 
+def _checked_gradients(training: Training, clamps: list[Clamp]) -> Routine:
+    routine, forward, objective = gradients_routine(training), training.forward, training.stage.objective
+    name, gradient = next(iter(routine.means.items()))
+    return routine.averaging({name: forward.resting_on(objective, gradient)}).averaging(
+        _mapped(forward, tests_in_passing(clamps, [objective]))
+    )
+
+
 def _couples_rows(nodes: Iterable[Node]) -> bool:
     return any(isinstance(node.op, BatchMean) or node.op == Counter("rows") for node in topological(nodes))
 
@@ -119,13 +135,21 @@ def _evaluation(name: str, forward: Forward, reports: Reports, loss: dict[str, N
     return Routine(name, purpose, whole_batch=_couples_rows(parts.values())).averaging(parts)
 
 
-def _stage(program: Program, training: Training, forward: Forward, reports: Reports) -> StageRoutines:
+def _stage(
+    program: Program, training: Training, forward: Forward, reports: Reports, clamps: list[Clamp]
+) -> StageRoutines:
     stage, trained = training.stage, list(training.gradients)
     prefix = f"{stage.name}_" if len(program.stages) > 1 else ""
-    reported = {"loss": training.loss} | _mapped(training.forward, reports.parts)
+    tests = tests_in_passing(clamps, [stage.objective, *program.metrics.values()])
+    reported = {"loss": training.loss} | _mapped(training.forward, reports.parts | tests)
     purpose = "One step of training: the forward pass, the backward pass and the update."
     step = Routine(f"{prefix}train_step", purpose, writes=training.writes, batch=stage.batch).averaging(reported)
-    evaluate = _evaluation(f"{prefix}evaluate_batch", forward, reports, {"loss": penalised(stage, forward, trained)})
+    evaluate = _evaluation(
+        f"{prefix}evaluate_batch",
+        forward,
+        reports,
+        {"loss": penalised(stage, forward, trained)} | _mapped(forward, tests),
+    )
     for state in training.optimizer_states:
         if any(isinstance(node.op, Blank) for node in topological([forward(state.initial)])):
             raise Mistake("an optimizer's state starts before the first gradient, and cannot read it", state.span)

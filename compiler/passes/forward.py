@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 
 from backpass.compiler.diagnostics import Mistake
+from backpass.compiler.energy.precisions import showing_precisions
 from backpass.compiler.energy.queries import Chains, Queries
 from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import Blank, constant
-from backpass.compiler.ir.node import BINARY, Node, Op, topological
+from backpass.compiler.ir.node import BINARY, REAL, Node, Op, topological
 from backpass.compiler.ir.program import Program
 from backpass.compiler.ir.reductions import Derivative, Watch
 from backpass.compiler.passes.differentiate import differentiate
@@ -34,18 +36,31 @@ class Forward:
         self, program: Program, watched: Mapping[Node, Op], switches: Mapping[Blank, Node], chains: Chains | None = None
     ) -> None:
         """Switches that are not given are off, and only training has `chains`."""
-        self.switches = switches
+        self.switches, self.queries = switches, Queries(chains)
+        self.has_real_units = any(g.kind == REAL for energy in program.energies.values() for g in energy.groups)
         self.passes = [Rewriter(self._set_switch, _without_identity, neutral_elements, *STABILISE, wrap=watched)]
         if program.energies:
             loops = [unroll_differentiable] if chains or watched else []
-            self.passes += [Rewriter(Queries(chains)), Rewriter(*loops, *STABILISE)]
+            self.passes += [Rewriter(self.queries), Rewriter(*loops, *STABILISE)]
         if watched:
             # With the watches gone, formulas that ran through one can be made stable too.
             self.passes += [Rewriter(_derivative), Rewriter(_without_watch, *STABILISE)]
         self.passes.append(Rewriter(fold_small, *TIDY))
 
     def __call__(self, node: Node) -> Node:
-        for rewrite in self.passes:
+        return self.resting_on(node, self._rewritten(node))
+
+    def resting_on(self, source: Node, result: Node) -> Node:
+        """A finished value, made NaN wherever a query behind the elaborated `source` meets a bad precision."""
+        if not self.has_real_units:
+            return result
+        nodes, answer = topological([self.passes[0](source)]), self.passes[1]
+        asked = [(node.op, tuple(map(answer, node.args))) for node in nodes if isinstance(node.op, Query)]
+        precisions = [self._rewritten(each, 1) for query in asked for each in self.queries.precisions[query]]
+        return self.passes[-1](showing_precisions(result, precisions))
+
+    def _rewritten(self, node: Node, first_pass: int = 0) -> Node:
+        for rewrite in self.passes[first_pass:]:
             node = rewrite(node)
         return node
 

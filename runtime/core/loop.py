@@ -103,8 +103,9 @@ class Trainer:
         def split(share: float) -> tuple[Dataset, Dataset | None]:
             return (data, held_out) if held_out else self.split(data, share)
 
-        if spec.data_means:
-            run.learn_data_means(split(spec.stages[0].holdout if spec.stages else 0)[0])
+        if spec.data_means or spec.check_clamps:
+            first_rows = split(spec.stages[0].holdout if spec.stages else 0)[0]
+            run.learn_data_means(first_rows, checked=filter(None, (data, held_out)))
         for name in [] if resume else planned:
             run.state[f"run/{name}/began"] = np.array(run.count(f"{name}/epoch"))
             run.state.pop(f"run/{name}/gave_up", None)

@@ -61,8 +61,8 @@ class Run:
     def add_missing(self, values: Mapping[str, Array]) -> None:
         self.state.update({name: value for name, value in values.items() if name not in self.state})
 
-    def learn_data_means(self, data: Dataset) -> None:
-        """The first data that a run sees fixes each `data_mean`."""
+    def learn_data_means(self, data: Dataset, checked: Iterable[Dataset] = ()) -> None:
+        """The first data that a run sees fixes each `data_mean`, unless a clamp then refuses the `checked`."""
         waiting = [routine for routine in self.spec.data_means if any(name not in self.state for name in routine.needs)]
         for routine in waiting:
             data.require([name for names in routine.needs.values() for name in names], "data_mean")
@@ -73,6 +73,8 @@ class Run:
                 self.add_missing({name: np.array(mean, self.spec.real) for name, mean in means.items()})
             if waiting:
                 self.add_missing(on_host(self.spec, self.spec.initial_from_data, self.state))
+            for rows in checked:
+                self.check_clamps(rows)
         except BaseException:
             # With only some of them, a later fit would never make the rest.
             for name in set(self.state) - before:
@@ -87,6 +89,18 @@ class Run:
         started = self.finished_job(routine, data.take(np.resize(rows, stage.batch)), clock).outputs()
         self.state.update(started)
         return list(started)
+
+    def check_clamps(self, data: Dataset) -> None:
+        routine = self.spec.check_clamps
+        if routine and data.rows and any(map(data.has, routine.needs.values())):
+            self._without_clamps(routine, self.means_of(routine, data, Clock(0, PREDICTION_STREAM)), data)
+
+    def _without_clamps(self, routine: Routine, means: dict[str, Array], data: Dataset) -> dict[str, Array]:
+        """The means that are results, once those that test a clamp have passed."""
+        for name, message in self.spec.clamps.items():
+            if means.get(name, 0) > 0 and data.has(routine.needs.get(name, ())):
+                raise DataError(message)
+        return {name: mean for name, mean in means.items() if name not in self.spec.clamps}
 
     def check_precisions(self, results: Iterable[Any]) -> None:
         """Kernels cannot raise an error, so they give a NaN for a precision that is not positive."""
@@ -117,7 +131,7 @@ class Run:
     @np.errstate(all="ignore")
     def report(self, routine: Routine, sums: Sums, data: Dataset, rows: int) -> dict[str, float]:
         """The loss and each metric whose inputs were given, over the rows that were summed."""
-        means = self.means(sums, rows)
+        means = self._without_clamps(routine, self.means(sums, rows), data)
         self.check_precisions(means.values())
         means |= self.spec.finish(means, None) if self.spec.finish else {}
         left_out = {part.partition("/")[0] for part, names in routine.needs.items() if not data.has(names)}
@@ -128,6 +142,7 @@ class Run:
         if routine is None:
             raise DataError("there is nothing to evaluate: the model has no train block and no metric")
         _require_one(routine, data)
+        self.check_clamps(data)
         job = self.finished_job(routine, data, self.outside_training(seed))
         return self.report(routine, job.sums(), data, data.rows)
 
@@ -166,12 +181,13 @@ class Run:
         if routine is None:
             raise TrainingError("the model has no train block, and so no gradients")
         data.require(self.spec.stages[-1].needs, "the objective")
+        self.check_clamps(data)
         clock = self.outside_training(seed)
         chains = self.spec.stages[-1].first_chains
         kept = {name: self.state[name] for name in (chains.needs if chains else ()) if name in self.state}
         started = self.start_chains(self.spec.stages[-1], data, np.arange(data.rows), clock) if data.rows else []
         try:
-            means = self.means_of(routine, data, clock)
+            means = self._without_clamps(routine, self.means_of(routine, data, clock), data)
         finally:
             for name in started:
                 del self.state[name]

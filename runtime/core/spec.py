@@ -64,6 +64,8 @@ class ModelSpec:
     metrics: list[str] = field(default_factory=list)
     followers: list[str] = field(default_factory=list)  # parameters whose initial value reads others
     precisions: list[str] = field(default_factory=list)  # the real units of its energies
+    clamps: dict[str, str] = field(default_factory=dict)  # for each mean that tests one, what to say if it is not 0
+    check_clamps: Routine | None = None  # has those tests that depend on the data alone
     initial: HostFunction | None = None
     data_means: list[Routine] = field(default_factory=list)
     initial_from_data: HostFunction | None = None
