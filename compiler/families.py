@@ -45,7 +45,7 @@ def _with_state(derived: Derived) -> list[Routine]:
 def _likeness(derived: Derived) -> Hashable:
     program = derived.program
     stages = tuple(
-        (stage.batch, stage.epochs, stage.shuffle, stage.holdout, stage.patience, *routines.needs)
+        (stage.batch, stage.epochs, stage.steps, stage.shuffle, stage.holdout, stage.patience, *routines.needs)
         for stage, routines in zip(program.stages, derived.stages, strict=True)
     )
     ports = tuple((name, node.type_text) for name, node in (*program.inputs.items(), *program.outputs.items()))

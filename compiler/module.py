@@ -118,22 +118,28 @@ def _model(derived: Derived) -> dict[str, str]:
     }
 
 
+def _inputs(keys: Sequence[str]) -> list[str]:
+    """An input's flags stand for it."""
+    return list(dict.fromkeys(key.partition("/")[0] for key in keys))
+
+
 def _stage(routines: StageRoutines) -> dict[str, object]:
-    stage, optimizer = routines.training.stage, routines.optimizer_state
+    stage, optimizer, needs = routines.training.stage, routines.optimizer_state, _inputs(routines.needs)
     fields = {
         "name": literal(stage.name),
         "step": _variable(routines.step),
         "evaluate": _variable(routines.evaluate),
-        "needs": literal([name for name in routines.needs if "/" not in name]),
+        "needs": literal(needs),
         "weights": literal([name for name in routines.step.writes if "/" not in name]),
         "batch": stage.batch,
         "epochs": stage.epochs,
         "shuffle": bool(stage.shuffle),
     }
-    if stage.holdout:
-        fields["holdout"] = stage.holdout
-    if stage.patience:
-        fields["patience"] = stage.patience
+    fields |= {name: value for name in ("steps", "holdout", "patience") if (value := getattr(stage, name))}
+    if not stage.measures_fit:
+        fields["measures_fit"] = False
+    if further := [name for name in _inputs(inputs_of(*routines.step.writes.values())) if name not in needs]:
+        fields["state_reads"] = literal(further)
     if optimizer.writes:
         fields |= {"optimizer_state": optimizer.name, "optimizer_keeps": literal(list(optimizer.writes))}
     if routines.first_chains.outputs:

@@ -29,6 +29,7 @@ class Request:
     profile: Profile | None = None  # the device to make kernels for, or None for NumPy
     standalone: bool = False  # whether a NumPy module embeds the runtime, or imports it
     ranks: int = 1  # that split each training batch
+    lenient: bool = False  # for a saved model that must open, though it may no longer be trained
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def elaborated(request: Request, statements: list[tree.Statement] | None = None)
     if statements is None:
         statements = parse(request)
     settings = {stage: parsed(texts) for stage, texts in request.settings.items()}
-    return elaborate(statements, parsed(request.consts), settings)
+    return elaborate(statements, parsed(request.consts), settings, request.lenient)
 
 
 @_refusing_depth()

@@ -16,7 +16,7 @@ from backpass.compiler.pipeline import Request
 from backpass.energies import EnergyTools
 from backpass.runtime.core.dataset import checked_parameters
 from backpass.runtime.core.engine import Engine
-from backpass.runtime.core.errors import DataError, TrainingError
+from backpass.runtime.core.errors import CompileError, DataError, TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress, Trainer
 from backpass.runtime.core.run import Run, new_state
@@ -40,7 +40,12 @@ class Built:
         self.device = device
         self._keeps_tuning = state is not None or bool(request.profile and request.profile.tuning != Tuning())
         request = self._tuned(request)
-        compiled = compiled_once(request)
+        try:
+            compiled = compiled_once(request)
+        except CompileError:
+            if state is None:
+                raise
+            compiled = compiled_once(request := replace(request, lenient=True))
         spec, self.warnings = build.spec_of(compiled.text), compiled.warnings
         self._use(request, spec, make_engine(device, new_state(spec, seed) if state is None else _checked(spec, state)))
         self._seeds = count(self.run.count("seed"), SEED_STRIDE)
@@ -70,6 +75,8 @@ class Built:
         on_ranks: bool,
         settings: Mapping[str, Any],
     ) -> Generator[Progress, None, None]:
+        if self.request.lenient:
+            compiled_once(replace(self.request, lenient=False))  # raises what opening it let pass
         stages = [each.name for each in self.run.spec.stages]
         if stage is not None and stage not in stages:
             hint = did_you_mean(str(stage), stages) or f"; its stages are {', '.join(stages) or 'none'}"

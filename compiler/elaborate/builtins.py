@@ -13,9 +13,9 @@ from backpass.compiler.elaborate.checks import broadcastable, integer, integers,
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement, reductions
 from backpass.compiler.ir.energy import Group
-from backpass.compiler.ir.leaves import Input, constant
-from backpass.compiler.ir.node import BINARY, Node, class_of, topological
-from backpass.compiler.ir.reductions import LETTERS, Derivative, Reduce, contract
+from backpass.compiler.ir.leaves import constant
+from backpass.compiler.ir.node import BINARY, Node, class_of
+from backpass.compiler.ir.reductions import LETTERS, Reduce, contract
 
 
 def _unary(op: ew.Elementwise) -> Callable[[Node], Node]:
@@ -208,18 +208,6 @@ def clamped(index: Node, length: int) -> Node:
     return ew.where(ew.gt(index, 0), ew.minimum(ew.floor(index), length - 1), 0)
 
 
-def grad(u: Node, x: Node) -> Node:
-    if x not in topological([u]):
-        raise mismatch("the first argument of grad was not computed from the second", x)
-    return Node(Derivative(), (checks.scalar(u, "the first argument of grad"), x), x.shape)
-
-
-def known(y: Node) -> Node:
-    if not isinstance(y.op, Input):
-        raise mismatch("known takes an input", y)
-    return Node(Input(y.op.name + "/known"), (), y.shape, BINARY, hint=f"{y.op.name}_known")
-
-
 def size(x: Node, axis: Node | None = None) -> Node:
     return constant(math.prod(x.shape[number] for number in _axes(x, axis)))
 
@@ -240,7 +228,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{op.name: _binary(op, op.name) for op in (ew.maximum, ew.minimum)},
     **{how: partial(_reduction, how) for how in ("sum", "mean", "max", "min", "argmax", "logsumexp")},
     **{f.__name__: f for f in (softmax, where, clip, xlogy, flatten, outer, transpose, reshape, concat)},
-    **{f.__name__: f for f in (onehot, pick, grad, known, size)},
+    **{f.__name__: f for f in (onehot, pick, size)},
     "range": range_,
     "shape": lambda x: constant(x.shape),
 }

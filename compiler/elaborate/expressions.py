@@ -5,14 +5,18 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
+import numpy as np
+
 from backpass.compiler import limits
 from backpass.compiler.diagnostics import Mistake, Span, did_you_mean
-from backpass.compiler.elaborate import builtins, checks, distributions
+from backpass.compiler.elaborate import builtins, checks, derivatives, distributions
 from backpass.compiler.elaborate.calls import call_builtin, not_a_value
 from backpass.compiler.elaborate.indexing import subscript
+from backpass.compiler.elaborate.missing import Presence
 from backpass.compiler.elaborate.scope import (
     AlreadyReported,
     Argument,
@@ -26,8 +30,9 @@ from backpass.compiler.elaborate.scope import (
     Scope,
     Value,
 )
+from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Query
-from backpass.compiler.ir.leaves import TRAINING, Constant, Input, Uniform, Variable, constant, counter, switch
+from backpass.compiler.ir.leaves import TRAINING, Blank, Constant, Input, Uniform, Variable, constant, counter, switch
 from backpass.compiler.ir.node import BINARY, Node, Op, Origin, Shape, stamp, topological
 from backpass.compiler.ir.program import Kept, Program
 from backpass.compiler.ir.reductions import BatchMean, batch_mean
@@ -41,6 +46,8 @@ class TooLarge(Mistake):
 class Expressions(ABC):
     def __init__(self) -> None:
         self.program = Program()
+        self.presence = Presence(self.program.optional)
+        self.differentiated = 0
         self.ranks = count()
         self.sites = count()
         self.uses: Counter[str] = Counter()
@@ -48,6 +55,7 @@ class Expressions(ABC):
         self.draws_per_example = True
         self.in_metric = False
         functions = builtins.FUNCTIONS | {"batch_mean": self._batch_mean, "data_mean": self._data_mean}
+        functions |= {"known": self._known, "grad": partial(self._grad, None, None)}
         scope = Scope(
             values={name: Builtin(name, partial(call_builtin, name, function)) for name, function in functions.items()}
         )
@@ -76,6 +84,13 @@ class Expressions(ABC):
             limit = f"the limit of {limits.UNROLLED_EXPRESSIONS:,} expressions"
             raise TooLarge(f"with its loops unrolled and its calls inlined, the model passes {limit}", self.place(span))
         return rank
+
+    def differentiating(self, graph: Sequence[Node]) -> None:
+        """Counts what a `grad` or a stage will walk."""
+        self.differentiated += len(graph)
+        if self.differentiated > limits.DIFFERENTIATED_OPERATIONS * limits.allowance(self.program.lenient):
+            limit = f"the limit of {limits.DIFFERENTIATED_OPERATIONS:,} operations"
+            raise TooLarge(f"together, the model's grads and stages differentiate more than {limit}")
 
     def unique(self, word: str) -> str:
         """A name for generated code, numbered if it has been used."""
@@ -119,18 +134,28 @@ class Expressions(ABC):
                 return constant(value)
             case tree.Name():
                 meaning = self.look_up(expression)
+                if isinstance(meaning, Node) and meaning.op == TRAINING and self.frame.closure:
+                    return self._unless_frozen(meaning)
                 return meaning.latest if isinstance(meaning, Kept) else meaning
             case tree.List(items=items):
-                return _list([self.operand(item) for item in items])
+                return _list(items, [self.operand(item) for item in items])
             case tree.Operation():
                 return self._operations(expression)
             case tree.Index(value=indexed, subscripts=subscripts):
                 return subscript(self.operand(indexed), [self._subscript(item) for item in subscripts])
             case tree.Call():
-                return self.call(self.function(expression.function), self.arguments(expression), expression.span)
+                function = self.function(expression.function)
+                if function is self.frames[0].scope.values["grad"]:
+                    function, expression = self._grad_call(expression)
+                return self.call(function, self.arguments(expression), expression.span)
             case tree.Member(value=whole, member=member):
                 return self._member(self.argument(whole), member)
         raise AssertionError(expression)
+
+    def _unless_frozen(self, training: Node) -> Node:
+        frozen = Blank(f"frozen {next(self.ranks)}")
+        self.frame.contents.switches.append(frozen)
+        return ew.where(switch(frozen), constant(0, BINARY), training)
 
     def _operations(self, last: tree.Operation) -> Node:
         """a + b + c + ... is taken in a loop, so that it may be of any length."""
@@ -233,6 +258,33 @@ class Expressions(ABC):
     def _batch_mean(self, e: Node) -> Node:
         return batch_mean(e, spans_report=self.in_metric and self.frame.closure is None)
 
+    def _known(self, y: Node) -> Node:
+        # The prelude's losses take any label, even one that was computed.
+        return self.presence.known(y, strict=self.frame.blame is None)
+
+    def _grad_call(self, call: tree.Call) -> tuple[Builtin, tree.Call]:
+        """Takes `fixed` out of the call, since the items of that list may differ in shape."""
+        fixed = [each for each in call.arguments if each.keyword and each.keyword.text == "fixed"][:1]
+        rest = replace(call, arguments=[each for each in call.arguments if each not in fixed])
+        function = partial(self._grad, rest, fixed[0].value if fixed else None)
+        return Builtin("grad", partial(call_builtin, "grad", function)), rest
+
+    def _grad(
+        self, call: tree.Call | None, listed: tree.Expression | None, u: Node, x: Node, fixed: Node | None = None
+    ) -> Node:
+        if fixed:
+            raise Mistake("give 'fixed' once and by name, as in grad(u, x, fixed = [p])")
+        paths = derivatives.Paths(u, x)
+        self.differentiating(paths.graph)
+        if call and listed is None and (detours := paths.detours(self.frame.arguments)):
+            self.program.warnings.append(call.span.render("warning", derivatives.total_or_partial(call, detours)))
+        held = []
+        for item in listed.items if isinstance(listed, tree.List) else filter(None, [listed]):
+            with self.at(item.span):
+                held.append(self.operand(item))
+                derivatives.check_is_used(item, held[-1], paths, is_listed=item is not listed)
+        return paths.derivative(held)
+
     def _first_unsteady(self, value: Node, allowed: tuple[type[Op], ...]) -> Node | None:
         """Something under `value` that is neither a constant, a mean over the data, nor of an allowed kind."""
         for node in topological([value]):
@@ -268,7 +320,12 @@ class Expressions(ABC):
         return leaf
 
 
-def _list(items: list[Node]) -> Node:
+def _list(written: Sequence[tree.Expression], items: list[Node]) -> Node:
     values = [item.op.value for item in items if isinstance(item.op, Constant)]
     result = builtins.stack(items)
-    return constant(values) if len(values) == len(items) and result.size <= limits.CONSTANT_ELEMENTS else result
+    if len(values) < len(items) or result.size > limits.CONSTANT_ELEMENTS:
+        return result
+    # A value with one element may stand for a scalar, but numbers that are typed out so are a slip.
+    if len({item.shape for item in items}) > 1 and any(isinstance(item, tree.List) for item in written):
+        raise Mistake("the items of a list must have one shape, but these are nested to different depths")
+    return constant(np.reshape([value.ravel() for value in values], result.shape))

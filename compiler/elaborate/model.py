@@ -6,6 +6,7 @@ from backpass.compiler.diagnostics import Mistake, Span, compile_error, did_you_
 from backpass.compiler.elaborate import checks
 from backpass.compiler.elaborate.energies import Energies
 from backpass.compiler.elaborate.expressions import TooLarge
+from backpass.compiler.elaborate.missing import unguarded_choices
 from backpass.compiler.elaborate.scope import AlreadyReported, Failed, Frame, Namespace, Scope
 from backpass.compiler.elaborate.stages import StageReader
 from backpass.compiler.ir.leaves import Input
@@ -143,6 +144,8 @@ class ModelReader(Energies):
         if len(self.mistakes) > mistakes and reader.objective is None:
             raise AlreadyReported
         self.program.stages.append(reader.stage())
+        if not self.program.lenient:
+            self.mistakes += unguarded_choices(self.program, self.program.stages[-1])
 
     def check_whole(self) -> None:
         for name, given in self.consts.items():
@@ -160,9 +163,11 @@ def _source(scalar: Node) -> Node:
     return scalar.args[0] if isinstance(scalar.op, Reshape) else scalar
 
 
-def elaborate(statements: list[tree.Statement], consts: Overrides, settings: Mapping[str, Overrides]) -> Program:
+def elaborate(
+    statements: list[tree.Statement], consts: Overrides, settings: Mapping[str, Overrides], lenient: bool = False
+) -> Program:
     reader = ModelReader(consts, settings)
-    reader.top_level = set(statements)
+    reader.top_level, reader.program.lenient = set(statements), lenient
     try:
         reader.run_all(statements)
         reader.check_whole()

@@ -8,8 +8,9 @@ from itertools import count
 
 from backpass.compiler.diagnostics import Span
 from backpass.compiler.ir.energy import Group
+from backpass.compiler.ir.leaves import Blank
 from backpass.compiler.ir.node import Node
-from backpass.compiler.ir.program import EnergyModel, Kept, StateUpdate
+from backpass.compiler.ir.program import EnergyModel, Kept, Layer, StateUpdate
 from backpass.compiler.syntax import tree
 
 
@@ -120,6 +121,28 @@ class Namespace:
 
 
 @dataclass(eq=False)
+class Contents:
+    """What a call has made, itself or in the calls within it. Of a layer among those, only the parameters count."""
+
+    parameters: set[Kept] = field(default_factory=set)
+    states: set[Kept] = field(default_factory=set)
+    updates: list[StateUpdate] = field(default_factory=list)
+    switches: list[Blank] = field(default_factory=list)  # one for each reading of `training`
+
+    def hand_over(self, caller: Contents) -> list[Layer]:
+        """Ends the call, and gives the layer that it is, if any."""
+        caller.parameters |= self.parameters
+        if self.parameters and self.states:
+            caller.updates += [update for update in self.updates if update.state not in self.states]
+            own = [update for update in self.updates if update.state in self.states]
+            return [Layer(self.parameters, own, self.switches)]
+        caller.states |= self.states
+        caller.updates += self.updates
+        caller.switches += self.switches
+        return []
+
+
+@dataclass(eq=False)
 class Frame:
     """The top level, or one call that is being inlined."""
 
@@ -129,4 +152,6 @@ class Frame:
     blame: Span | None = None  # in the prelude, the user's call
     label: str = ""  # what generated code puts before this call's own names
     target: str | None = None  # the variable that the current statement assigns
-    updates: list[StateUpdate] = field(default_factory=list)
+    updates: list[StateUpdate] = field(default_factory=list)  # in its own body
+    contents: Contents = field(default_factory=Contents)
+    arguments: dict[str, Node] = field(default_factory=dict)  # the values that it was called with

@@ -13,7 +13,7 @@ from backpass.compiler.ir.node import Node, stamp, topological
 from backpass.compiler.ir.program import Kept, Optimizer, Stage, variables_of
 from backpass.compiler.syntax import tree
 
-SETTINGS = ("optimizer", "batch", "epochs", "shuffle", "l1", "l2", "clip", "holdout", "patience", "only")
+SETTINGS = ("optimizer", "batch", "epochs", "steps", "shuffle", "l1", "l2", "clip", "holdout", "patience", "only")
 
 
 class StageReader:
@@ -53,17 +53,14 @@ class StageReader:
         with run.at(self.objective.value.span):
             loss = run.operand(self.objective.value)
             loss = stamp(checks.scalar(loss, "the objective", "; use sum or mean"), loss.origin)
+            run.differentiating(topological([loss]))
         stage = Stage(self.block.name.text, self.objective.value.span, loss)
-        for name in ("batch", "epochs", "shuffle", "patience"):
+        for name, least in {"batch": 1, "epochs": 0, "steps": 1, "shuffle": 0, "patience": 1}.items():
             if name in self.settings:
                 with run.at(self.settings[name].span):
-                    setattr(
-                        stage,
-                        name,
-                        checks.integer(run.node(self.settings[name]), f"'{name}'", int(name in ("batch", "patience"))),
-                    )
-        stage.holdout = self._holdout()
-        if stage.patience and _is_contrast_alone(loss):
+                    setattr(stage, name, checks.integer(run.node(self.settings[name]), f"'{name}'", least))
+        stage.holdout, stage.measures_fit = self._holdout(), not _is_contrast_alone(loss)
+        if stage.patience and not (stage.measures_fit or run.program.lenient):
             message = "'patience' watches the validation loss, but the value of cd or pcd does not measure fit"
             raise Mistake(message, self.settings["patience"].span)
         stage.l1, stage.l2, stage.clip = (self._amount(name) for name in ("l1", "l2", "clip"))
@@ -159,7 +156,8 @@ def _is_contrast_alone(objective: Node) -> bool:
         return isinstance(node.op, Query) and node.op.what in ("cd", "pcd")
 
     outside = topological([objective], operands=lambda node: () if is_contrast(node) else node.args)
-    return any(map(is_contrast, outside)) and not any(isinstance(node.op, Input) for node in outside)
+    reads = (node.op.name for node in outside if isinstance(node.op, Input))
+    return any(map(is_contrast, outside)) and all(name.endswith("/known") for name in reads)
 
 
 def _check_setting(name: str, span: Span) -> None:

@@ -204,6 +204,8 @@ class Statements(Expressions):
             problem = "all calls of a shared def use one" if namespace.shared else "two values are both named"
             shapes = f"which is {earlier.type_text}, and this one needs it to be {type_text(kind, shape)}"
             raise checks.mismatch(f"{problem} '{name}', {shapes}", earlier)
+        contents = self.frame.contents
+        (contents.parameters if keyword == "param" else contents.states).add(self.program.kept[name])
         self.bind(statement.name, self.program.kept[name], keyword)
 
     def new_value(self, statement: tree.Update) -> tuple[Kept, Node]:
@@ -227,6 +229,7 @@ class Statements(Expressions):
         update = StateUpdate(Blank(f"update {next(self.ranks)}"), kept, value)
         self.program.updates.append(update)
         self.frame.updates.append(update)
+        self.frame.contents.updates.append(update)
         latest = ew.where(switch(update.switch), ew.stop_gradient(value), kept.latest)
         latest.name, latest.kind = kept.leaf.name, kept.leaf.kind
         kept.latest = stamp(latest, self.origin(statement.span))
@@ -283,6 +286,7 @@ class Statements(Expressions):
         label = f"{caller.label}{caller.target or name}_"
         blame = None if closure.namespace else self.place(span)
         frame = Frame(scope, namespace or Namespace(caller.namespace, caller.target or name), closure, blame, label)
+        frame.arguments = {word: value for word, value in scope.values.items() if isinstance(value, Node)}
         first_rank = next(self.ranks)
         self.frames.append(frame)
         try:
@@ -296,6 +300,7 @@ class Statements(Expressions):
             raise
         finally:
             self.frames.pop()
+        self.program.layers += frame.contents.hand_over(caller.contents)
         if frame.updates:
             result = stamp(ew.identity(result), self.origin(span))
             for update in frame.updates:

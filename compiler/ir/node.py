@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import ClassVar
 
 from backpass.compiler.diagnostics import Span
@@ -75,6 +78,23 @@ class Origin:
     remark: str = ""  # the part of an algorithm that it belongs to
 
 
+class GraphTooLarge(Exception):
+    """More nodes were built than `building_at_most` allows."""
+
+
+_ROOM: ContextVar[Iterator[int] | None] = ContextVar("room", default=None)
+
+
+@contextmanager
+def building_at_most(nodes: int) -> Iterator[None]:
+    """Bounds the time and memory of whatever builds graph inside it."""
+    token = _ROOM.set(repeat(1, nodes))
+    try:
+        yield
+    finally:
+        _ROOM.reset(token)
+
+
 @dataclass(eq=False, repr=False)
 class Node:
     """One value. `shape` is one example's; a `batched` value has one for each row, and any other is shared by all.
@@ -93,6 +113,8 @@ class Node:
     origin: Origin | None = None
 
     def __post_init__(self) -> None:
+        if (room := _ROOM.get()) and not next(room, 0):
+            raise GraphTooLarge
         self.batched = self.op.is_batched(self.args)
         self.fixed = all(arg.fixed for arg in self.args) if self.args else self.op.is_constant
 

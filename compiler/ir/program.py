@@ -33,6 +33,15 @@ class StateUpdate:
 
 
 @dataclass(eq=False)
+class Layer:
+    """The smallest call that holds both states and parameters. A stage that trains none of those freezes it."""
+
+    parameters: set[Kept]
+    updates: list[StateUpdate]  # of those states
+    switches: list[Blank]  # which, when on, make it see `training` as 0
+
+
+@dataclass(eq=False)
 class Optimizer:
     """One parameter's new value, written in terms of the blank `gradient`."""
 
@@ -51,9 +60,11 @@ class Stage:
     afterwards: list[tuple[Kept, Node]] = field(default_factory=list)  # the block's `:=`s
     batch: int = 128
     epochs: int = 10
+    steps: int = 0  # in an epoch; 0 for one pass over the rows
     shuffle: int = 1
     holdout: float = 0
     patience: int = 0
+    measures_fit: bool = True  # whether a lower objective means a better model
     l1: Node | None = None
     l2: Node | None = None
     clip: Node | None = None
@@ -79,11 +90,14 @@ class Program:
     optional: set[str] = field(default_factory=set)
     kept: dict[str, Kept] = field(default_factory=dict)
     updates: list[StateUpdate] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
     data_means: dict[str, Node] = field(default_factory=dict)
     energies: dict[str, EnergyModel] = field(default_factory=dict)
     outputs: dict[str, Node] = field(default_factory=dict)
     metrics: dict[str, Node] = field(default_factory=dict)
     stages: list[Stage] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    lenient: bool = False  # as its request was
 
     @property
     def parameters(self) -> list[Kept]:

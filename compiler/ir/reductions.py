@@ -151,14 +151,14 @@ def contract(a: Node, left: str, b: Node, right: str, result: str, over_rows: bo
 
 @dataclass(frozen=True)
 class Derivative(Op):
-    """`grad(u, x)`, until the differentiation pass replaces it."""
+    """`grad(u, x)`, until the differentiation pass replaces it. Any further operands are held fixed."""
 
     folds = False
 
 
 @dataclass(frozen=True)
 class Watch(Op):
-    """The x of a `grad(u, x)`. No rewrite looks through it, or merges it with an equal value."""
+    """What a `grad` varies or holds fixed. No rewrite looks through it, or merges it with an equal value."""
 
     number: int
     needs: frozenset[int]  # the watches that must stand while its derivative is taken

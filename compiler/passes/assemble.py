@@ -4,16 +4,19 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from backpass.compiler import limits
 from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.energy.clamps import Clamp, doubtful_clamps, tests_in_passing
+from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import Blank, Counter, Variable
-from backpass.compiler.ir.node import Node, Op, topological
+from backpass.compiler.ir.node import GraphTooLarge, Node, Op, building_at_most, topological
 from backpass.compiler.ir.program import Kept, Program, Routine, inputs_of, variables_of
-from backpass.compiler.ir.reductions import BatchMean
+from backpass.compiler.ir.reductions import BatchMean, Derivative
 from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.reports import Reports
 from backpass.compiler.passes.rewrite import substitute
 from backpass.compiler.passes.training import Training, derive_training, penalised
+from backpass.runtime.core.spec import WITHOUT_PENALTIES
 
 
 @dataclass
@@ -73,6 +76,23 @@ def _in_use(routines: Iterable[Routine]) -> list[Routine]:
 
 
 def assemble(program: Program) -> Derived:
+    graph = topological(program.roots)
+    most = limits.DERIVED_OPERATIONS + limits.DERIVED_PER_OPERATION * len(graph)
+    try:
+        with building_at_most(most * limits.allowance(program.lenient)):
+            return _assemble(program)
+    except GraphTooLarge:
+        growing = [node.origin.span for node in graph if node.origin and isinstance(node.op, Derivative | Query)]
+        places = [*growing[::-1], *(stage.span for stage in program.stages[::-1])]
+        places += [node.origin.span for node in graph[::-1] if node.origin]
+        raise Mistake(
+            f"with its derivatives worked out, the model passes its limit of {most:,} operations; "
+            "nest grad less deeply, or use fewer stages or steps of mean field",
+            places[0],
+        ) from None
+
+
+def _assemble(program: Program) -> Derived:
     watched = watched_values(program)
     forward = Forward(program, watched, {})
     reports = Reports.of(
@@ -96,7 +116,8 @@ def assemble(program: Program) -> Derived:
         Routine("finish_metrics", "Metrics from their means over all rows.", writes=_mapped(forward, reports.finished)),
         _checked_gradients(trainings[-1], clamps) if trainings else Routine("gradients_batch", ""),
         stages,
-        (reports.warnings if stages else [])
+        list(dict.fromkeys(program.warnings))
+        + (reports.warnings if stages else [])
         + [
             kept.span.render("warning", f"no stage trains '{kept.name}'")
             for kept in program.parameters
@@ -144,12 +165,10 @@ def _stage(
     reported = {"loss": training.loss} | _mapped(training.forward, reports.parts | tests)
     purpose = "One step of training: the forward pass, the backward pass and the update."
     step = Routine(f"{prefix}train_step", purpose, writes=training.writes, batch=stage.batch).averaging(reported)
-    evaluate = _evaluation(
-        f"{prefix}evaluate_batch",
-        forward,
-        reports,
-        {"loss": penalised(stage, forward, trained)} | _mapped(forward, tests),
-    )
+    losses = {"loss": penalised(stage, forward, trained)}
+    if stage.l1 or stage.l2:
+        losses[WITHOUT_PENALTIES] = forward(stage.objective)
+    evaluate = _evaluation(f"{prefix}evaluate_batch", forward, reports, losses | _mapped(forward, tests))
     for state in training.optimizer_states:
         if any(isinstance(node.op, Blank) for node in topological([forward(state.initial)])):
             raise Mistake("an optimizer's state starts before the first gradient, and cannot read it", state.span)

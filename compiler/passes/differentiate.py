@@ -1,6 +1,6 @@
 """Reverse-mode differentiation: graph in, graph out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import replace
 from itertools import count
 
@@ -22,12 +22,14 @@ def _unbroadcast(g: Node, node: Node, operand: Node) -> Node:
     return reshape(reduce("sum", g, repeated), operand.shape)
 
 
-def differentiate(objective: Node, targets: Collection[Node], per_example: bool = False) -> dict[Node, Node]:
-    """The gradient of a scalar by each target that it has one for.
+def differentiate(
+    objective: Node, targets: Collection[Node], per_example: bool = False, held: Container[Node] = ()
+) -> dict[Node, Node]:
+    """The gradient of a scalar by each target that it has one for. None passes through what is `held`.
 
     By default the scalar is the objective's mean over the batch; with `per_example` it is each example's own.
     """
-    order = topological([objective])
+    order = topological([objective], skip=held)
     relevant = set(targets)
     for node in order:
         if any(arg in relevant for arg in node.args):

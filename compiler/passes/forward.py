@@ -1,6 +1,7 @@
 """Turns elaborated values into the forward graph of one mode: training in some stage, or not training."""
 
 from collections.abc import Mapping
+from functools import reduce as fold
 
 from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.energy.precisions import showing_precisions
@@ -20,14 +21,14 @@ from backpass.compiler.passes.unroll import unroll_differentiable
 
 
 def watched_values(program: Program) -> dict[Node, Op]:
-    """The x of each `grad`, which also stays protected inside the `grad`s that this one differentiates again."""
+    """What each `grad` varies or holds, which also stays protected inside the `grad`s that it differentiates again."""
     derivatives = [node for node in topological(program.roots) if isinstance(node.op, Derivative)]
-    numbers = {node.args[1]: number for number, node in enumerate(derivatives)}
-    around: dict[Node, set[int]] = {x: {number} for x, number in numbers.items()}
+    numbers = {x: number for number, x in enumerate(x for node in derivatives for x in node.args[1:])}
+    around: dict[Node, set[int]] = {x: set() for x in numbers}
     for outer in derivatives:
-        for inner in topological([outer.args[0]]):
+        for inner in topological([outer]):
             if isinstance(inner.op, Derivative):
-                around[inner.args[1]].add(numbers[outer.args[1]])
+                around[inner.args[1]].update(numbers[x] for x in outer.args[1:])
     return {x: Watch(number, frozenset(around[x])) for x, number in numbers.items()}
 
 
@@ -87,9 +88,16 @@ def _derivative(node: Node) -> Node | None:
     def without_other_watches(part: Node) -> Node | None:
         return part.args[0] if isinstance(part.op, Watch) and part.op.number not in own.needs else None
 
-    u, x = map(Rewriter(without_other_watches, *STABILISE), node.args)
+    stabilise = Rewriter(without_other_watches, *STABILISE)
+    # Nothing under x is differentiated. Copying it would cost a chain of grads the square of its length.
+    stabilise.done[node.args[1]] = node.args[1]
+    u, x, *fixed = map(stabilise, node.args)
+    graph, held = topological([u]), {each.op for each in fixed}
+    # An inner grad may have left copies of a watch.
+    copies = [part for part in graph if part.op == x.op]
     try:
-        return differentiate(u, [x], per_example=u.batched).get(x) or constant(0)
+        parts = differentiate(u, copies, u.batched, {part for part in graph if part.op in held})
     except Mistake as mistake:
         mistake.span = node.origin.span if node.origin else None
         raise
+    return fold(ew.add, parts.values()) if parts else constant(0)

@@ -1,5 +1,6 @@
 """Makes a stage into one graph: forward pass, backward pass, and the optimizer's update."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce as fold
 
@@ -9,7 +10,7 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import TRAINING, Blank, Input, constant
 from backpass.compiler.ir.node import BINARY, Node, Op, Origin, stamp, topological
-from backpass.compiler.ir.program import Kept, Program, Stage, inputs_of
+from backpass.compiler.ir.program import Kept, Layer, Program, Stage, inputs_of
 from backpass.compiler.ir.reductions import batch_mean, reduce
 from backpass.compiler.passes.differentiate import differentiate
 from backpass.compiler.passes.forward import Forward
@@ -28,9 +29,18 @@ class Training:
 
 
 def derive_training(program: Program, stage: Stage, watched: dict[Node, Op]) -> Training:
+    return _derived(program, stage, watched, _frozen(program, stage, stage.optimizers))
+
+
+def _frozen(program: Program, stage: Stage, trained: Iterable[Kept]) -> set[Layer]:
+    changed = {*trained, *(kept for kept, _ in stage.afterwards)}
+    return {layer for layer in program.layers if changed.isdisjoint(layer.parameters)}
+
+
+def _derived(program: Program, stage: Stage, watched: dict[Node, Op], frozen: set[Layer]) -> Training:
     queries = (node.op for node in topological([stage.objective]) if isinstance(node.op, Query))
     chains = Chains(stage.name, stage.batch, sorted(query.site for query in queries if query.what == "pcd"))
-    forward = Forward(program, watched, _switches(program, stage), chains)
+    forward = Forward(program, watched, _switches(program, stage, frozen), chains)
     loss = forward(stage.objective)
     leaves = {kept: forward(kept.leaf) for kept in program.parameters if kept in stage.optimizers}
     by_leaf = differentiate(loss, list(leaves.values()))
@@ -38,6 +48,8 @@ def derive_training(program: Program, stage: Stage, watched: dict[Node, Op]) -> 
     if not trained:
         blocked = "has a gradient for no parameter; comparisons, argmax, floor, 0/1 draws and stop_gradient pass none"
         raise Mistake(f"the objective {blocked if leaves else 'depends on no parameter'}", stage.span)
+    if unreached := _frozen(program, stage, trained) - frozen:  # by any gradient, as behind stop_gradient
+        return _derived(program, stage, watched, frozen | unreached)
     if stage.l1 or stage.l2:
         loss = penalised(stage, forward, trained)
         by_leaf = differentiate(loss, [leaves[kept] for kept in trained])
@@ -52,8 +64,8 @@ def derive_training(program: Program, stage: Stage, watched: dict[Node, Op]) -> 
     )
 
 
-def _switches(program: Program, stage: Stage) -> dict[Blank, Node]:
-    """Which `:=`s act in this stage's steps."""
+def _switches(program: Program, stage: Stage, frozen: set[Layer]) -> dict[Blank, Node]:
+    """Which `:=`s act in this stage's steps, and which calls see `training` as 0."""
     on = constant(1, BINARY)
     switches = {TRAINING: on} | {blank: on for optimizer in stage.optimizers.values() for blank in optimizer.switches}
     reached, inputs = set(topological([stage.objective])), set(inputs_of(stage.objective))
@@ -64,6 +76,10 @@ def _switches(program: Program, stage: Stage) -> dict[Blank, Node]:
             extra = [name for name in inputs_of(update.value) if name in program.inputs and name not in inputs]
             given = [Node(Input(f"{name}/given"), (), ()) for name in extra if name not in program.optional]
             switches[update.switch] = fold(ew.mul, (ew.gt(batch_mean(flag), 0) for flag in given), on)
+    for layer in frozen:
+        switches |= dict.fromkeys(layer.switches, on)
+        for update in layer.updates:
+            switches.pop(update.switch, None)
     return switches
 
 

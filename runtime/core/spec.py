@@ -8,6 +8,8 @@ from backpass.runtime.core.functions import Array
 
 #: Takes the state and a clock, and gives new arrays by name.
 HostFunction = Callable[..., dict[str, Array]]
+#: A mean that a stage with `l1` or `l2` evaluates beside its loss.
+WITHOUT_PENALTIES = "loss/without_penalties"
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,12 @@ class Stage:
     batch: int
     epochs: int
     shuffle: bool
+    steps: int = 0  # in an epoch; 0 for one pass over the rows
+    full_batches: bool = False  # whether a pass leaves out the rows that would make a short one
     holdout: float = 0
     patience: int = 0
+    measures_fit: bool = True  # whether a lower loss means a better model
+    state_reads: list[str] = field(default_factory=list)  # further inputs, which move its states if they are given
     optimizer_state: HostFunction | None = None
     optimizer_keeps: list[str] = field(default_factory=list)
     retake: HostFunction | None = None

@@ -45,6 +45,57 @@ def test_a_model_past_a_limit_is_refused_after_little_work(source, message, monk
     assert len(evaluated) < 5000
 
 
+MEAN_FIELD = """
+input x: binary[2]
+param A: real[2, 2] = 0
+energy e(v: binary[2], h: binary[2], g: binary[2]) { return -(v @ A @ h + h @ A @ g) }
+total = 0
+for i in range(20) { total = total + sum(infer(e(v = x), steps = 1000 - i).g) }
+train { minimize total }
+"""
+CHAIN = "input x: real\nparam w: real = 1\nu = w\nfor i in range(100) { u = sin(u * x) }\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "input x: real\nu = tanh(x)\nfor i in range(14) { u = grad(u, x) }\noutput u",
+        "input x: real\nu = sin(x)\nfor i in range(20000) { u = grad(u, x) }\noutput u",
+        CHAIN + "".join(f"train s{i} {{ minimize u\n optimizer = sgd() }}\n" for i in range(90)),
+        CHAIN + "".join(f"train s{i} {{ minimize u }}\n" for i in range(2000)),
+        MEAN_FIELD,
+    ],
+    ids=["nested grad", "endless grad", "stages", "endless stages", "mean field"],
+)
+def test_derivation_stops_at_its_limits(source, monkeypatch):
+    monkeypatch.setattr(limits, "DERIVED_OPERATIONS", 10_000)
+    monkeypatch.setattr(limits, "DIFFERENTIATED_OPERATIONS", 50_000)
+    with pytest.raises(backpass.CompileError, match=r"<model>:\d+:\d+: error: .* limit of [\d,]+ operations"):
+        backpass.compile(source, device="numpy")
+
+
+def test_a_chain_of_grads_builds_no_more_than_its_length_needs(build_reference, monkeypatch):
+    monkeypatch.setattr(limits, "DERIVED_OPERATIONS", 0)
+    source = "input x: real\nv = x\nfor i in range(100) { v = v - 0.01 * grad(v^2, v) }\noutput v"
+    assert build_reference(source).predict({"x": [1]})["v"] == pytest.approx(0.98**100, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[1, [2]], [[1], 2], [[1], [[2]]], [[1, 2], [3]], [[1, 2], 3], [[], 1], [[]], [1, None], [1, "a"], [1, "sum"]],
+    ids=str,
+)
+def test_a_ragged_list_is_refused_wherever_it_is_given(value, build_reference):
+    for text, consts in ((value, None), (1, {"a": value}), (1, {"a": str(value)})):
+        with pytest.raises(backpass.CompileError):
+            build_reference(f"const a = {text}\noutput b = a", consts=consts)
+
+
+def test_a_value_with_one_element_is_a_scalar_in_a_list(build_reference):
+    model = build_reference("input x: real[3]\nconst a = [1, shape(x)]\noutput b = a * sum(x)")
+    assert model.predict({"x": [[1, 1, 0]]})["b"].tolist() == [[2, 6]]
+
+
 def test_a_const_may_be_an_exact_infinity(build_reference):
     model = build_reference("const prior = log([1, 0])\ninput x: real\noutput p = softmax(x + prior)")
     assert model.predict({"x": [2.0]})["p"].tolist() == [[1, 0]]

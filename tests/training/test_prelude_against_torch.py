@@ -122,7 +122,7 @@ def test_a_network_with_norms_penalties_and_clipping_trains_as_in_pytorch(build,
     for rows in torch.arange(17).split(7) * 3:
         reference.zero_grad()
         h, a = scores(rows)
-        mean, variance = mean.lerp(h.mean(0), 0.1), variance.lerp(h.var(0, correction=0), 0.1)
+        mean, variance = mean.lerp(h.mean(0), 0.1), variance.lerp(h.var(0), 0.1)
         penalty = sum(0.01 * W.abs().sum() + 0.02 * W.square().sum() for W in (w["h.W"], w["p.W"]))
         loss = F.cross_entropy(a, y[rows]) + penalty
         loss.backward()
