@@ -9,7 +9,7 @@ import numpy as np
 from backpass import build
 from backpass.runtime.core.errors import CompileError
 
-LOOP_SETTINGS = ("epochs", "shuffle")  # which need no other module
+LOOP_SETTINGS = {"epochs": 0, "steps": 1, "shuffle": 0}  # which need no other module, with their least values
 
 
 def whole_number(name: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
@@ -29,5 +29,7 @@ def checked_seed(seed: int | None) -> int | None:
 def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, int], dict[str, str]]:
     """Those for the training loop, and those for the compiler. One that is None is not given."""
     given = {name: value for name, value in settings.items() if value is not None}
-    for_loop = {name: whole_number(name, given.pop(name)) for name in LOOP_SETTINGS if name in given}
+    for_loop = {
+        name: whole_number(name, given.pop(name), least) for name, least in LOOP_SETTINGS.items() if name in given
+    }
     return for_loop, build.as_sources(given)

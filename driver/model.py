@@ -130,7 +130,7 @@ class Model:
 
     def fit(
         self,
-        data: Data,
+        data: Data | None = None,
         valid: Data | None = None,
         stage: str | None = None,
         progress: Callable[[Progress], object] | None = None,
@@ -143,6 +143,7 @@ class Model:
         With `resume`, it finishes the fit that was under way when the model was saved or interrupted.
         With `ranks`, all the processes of an MPI launch make this call with the same data, and split each batch.
         """
+        data = {} if data is None else data
         history, reports = [], self._reports(data, valid, stage, progress is not None, resume, ranks, settings)
         with self._turns.only_fit(), failing_together() if ranks else nullcontext():
             try:

@@ -67,7 +67,7 @@ def profile(request: pipeline.Request, device: OpenCLDevice, data: Mapping[str, 
 def _train(trainer: Trainer, stage: Stage, rows: Mapping[str, Array], epochs: int) -> tuple[float, int]:
     """The seconds and the steps that it took."""
     before, started = trainer.run.count(f"{stage.name}/step"), time.perf_counter()
-    list(trainer.fit(rows, only=stage.name, settings={"epochs": epochs, "holdout": 0, "patience": 0}))
+    list(trainer.fit(rows, only=stage.name, settings={"epochs": epochs, "steps": 0, "holdout": 0, "patience": 0}))
     return time.perf_counter() - started, trainer.run.count(f"{stage.name}/step") - before
 
 

@@ -14,6 +14,7 @@ from backpass.runtime.core.errors import TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state
+from backpass.runtime.core.spec import Stage
 from backpass.runtime.devices import Device
 
 TOLERANCE = 0.01  # of the size of the default's result
@@ -46,8 +47,7 @@ class Trials:
         for _ in range(2):  # the first epoch builds and uploads
             seconds = {candidate: _train(trainer, self.rows, 1)[0] for candidate, trainer in trainers.items()}
         epochs = min(math.ceil(SECONDS_PER_TURN / seconds[self.default]), MOST_EPOCHS_PER_TURN)
-        count = len(next(iter(self.rows.values()), [0]))
-        steps = sum(math.ceil(count / stage.batch) for stage in self.default.spec.stages)
+        steps = sum(_steps(stage, self.rows) for stage in self.default.spec.stages)
         in_the_running = [each for each in candidates if seconds[each] <= HOPELESS * seconds[self.default]]
         for candidate in candidates:
             candidate.seconds = [] if candidate in in_the_running else [seconds[candidate] / steps] * ROUNDS
@@ -94,13 +94,18 @@ class Trials:
         return False
 
 
+def _steps(stage: Stage, rows: Mapping[str, Array]) -> int:
+    """Of one pass over the rows, whatever length the model gives its epochs."""
+    return math.ceil(len(next(iter(rows.values()), [0])) / stage.batch)
+
+
 def _train(trainer: Trainer, rows: Mapping[str, Array], epochs: int) -> tuple[float, list[float]]:
     """The seconds that every stage took together, and each epoch's loss."""
     start = time.perf_counter()
     losses = [
         report.values["loss"]
         for stage in trainer.run.spec.stages
-        for report in trainer.fit(rows, only=stage.name, settings={"epochs": epochs})
+        for report in trainer.fit(rows, only=stage.name, settings={"epochs": epochs, "steps": _steps(stage, rows)})
         if report.rows_done == report.rows
     ]
     return time.perf_counter() - start, losses

@@ -67,8 +67,10 @@ class RecoveringTrainer(Trainer):
             else:
                 restore()
                 steps //= 2
-        clock, first = run.clock(number, None, next_step=True), run.count(f"{stage.name}/row") % data.rows
-        order = self._order(number, clock.epoch, data.rows) if stage.shuffle else range(data.rows)
+        clock, (span, done) = run.clock(number, None, next_step=True), self._under_way(stage, data)
+        passes, first = span.place(done)
+        shuffled = self._order(number, stage, passes, data.rows)
+        order = range(data.rows) if shuffled is None else shuffled
         run.start_chains(stage, data, np.asarray(order[:batch]), clock)
         return Diverged(number, clock, data.take(np.asarray(order[first : first + batch])), dict(run.state))
 

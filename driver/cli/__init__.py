@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
 
-from backpass.cli.options import recover_model
+from backpass.cli.options import UsageError, recover_model
 from backpass.runtime.core.errors import CompileError, Error
 from backpass.runtime.ranks.launch import launched_ranks
 
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except (Error, OSError, MemoryError) as error:
         print(_message(error), file=sys.stderr)
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
     finally:
         quiet.close()
 

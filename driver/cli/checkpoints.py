@@ -40,7 +40,7 @@ def describe_command(args: argparse.Namespace) -> dict[str, Any]:
             found[f"{source.input_name or ''} {digest}"] = source.path.name
         return found
 
-    settings = given(args, "epochs", "batch")
+    settings = given(args, "epochs", "steps", "batch")
     return {"settings": settings, "data": digests(args.data), "valid": digests(args.valid)}
 
 
@@ -54,6 +54,7 @@ def resumed_command(saved: SavedModel, args: argparse.Namespace, command: dict[s
         ("--seed", int(saved.state["run/seed"]), args.seed),
         ("--dtype", saved.dtype, args.dtype),
         ("--batch", began["settings"].get("batch", "not given"), args.batch),
+        ("--steps", began["settings"].get("steps", "not given"), args.steps),
     ):
         changes += [f"{what} was {before} and is now {now}"] * (now is not None and now != before)
     for option in ("data", "valid"):

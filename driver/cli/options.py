@@ -1,10 +1,17 @@
 """The arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from backpass.runtime.core.errors import DataError, Error
+
 MODEL_SUFFIXES = (".nn", ".safetensors")
+
+
+class UsageError(Error):
+    """A mistake in the command line that shows only once the model is known."""
 
 
 def add_model(parser: argparse.ArgumentParser, metavar: str = "MODEL") -> None:
@@ -35,6 +42,17 @@ def add_data(
     )
 
 
+@contextmanager
+def asking_for_data(args: argparse.Namespace, has_inputs: bool) -> Iterator[None]:
+    """Only training can tell whether --data may be left out."""
+    try:
+        yield
+    except DataError as error:
+        if has_inputs and not args.data:
+            raise UsageError(f"--data is required: {error}\n{args.parser.format_usage().rstrip()}") from None
+        raise
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (the default), numpy, opencl or opencl:N")
     parser.add_argument("--schedule", choices=["cpu", "gpu"], help="the style of OpenCL kernels; default: the device's")
@@ -42,6 +60,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def add_batch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch", type=whole_number(1), metavar="N", help="override the model's setting")
+
+
+def add_duration(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--epochs", type=whole_number(0), metavar="N", help="override the model's setting")
+    parser.add_argument("--steps", type=whole_number(1), metavar="N", help="make each epoch this many batches long")
 
 
 def add_dtype(parser: argparse.ArgumentParser) -> None:

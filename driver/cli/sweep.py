@@ -25,7 +25,7 @@ BAR = "sweep {percentage:3.0f}%|{bar}| {remaining} left"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    options.add_data(parser, purpose="the training rows", required=True)
+    options.add_data(parser, purpose="the training rows, if the model reads any")
     options.add_data(parser, "--valid", purpose="the validation rows")
     parser.add_argument(
         "--grid",
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on with the sweep in FILE.sweep, if there is one")
     existing.add_argument("--force", action="store_true", help="start again, and replace FILE and FILE.sweep")
-    parser.add_argument("--epochs", type=options.whole_number(0), metavar="N", help="override the model's setting")
+    options.add_duration(parser)
     options.add_batch(parser)
     options.add_dtype(parser)
     options.add_device(parser)
@@ -61,7 +61,11 @@ def run(args: argparse.Namespace) -> int:
     name_device(args, find_device(args.device))
     signals, is_quiet = Interruptible(), not sys.stderr.isatty()
     try:
-        with tqdm(total=1.0, bar_format=BAR, leave=False, disable=is_quiet) as bar, signals.catching_interrupt():
+        with (
+            tqdm(total=1.0, bar_format=BAR, leave=False, disable=is_quiet) as bar,
+            signals.catching_interrupt(),
+            options.asking_for_data(args, bool(inputs)),
+        ):
 
             def progress(share: float) -> None:
                 bar.update(min(share, 1) - bar.n)
@@ -78,14 +82,15 @@ def run(args: argparse.Namespace) -> int:
                 resume=args.resume,
                 progress=progress,
                 consts=dict(args.consts),
-                **options.given(args, "minimize", "maximize", "device", "schedule", "dtype", "epochs", "batch"),
+                **options.given(args, "minimize", "maximize", "device", "schedule", "dtype"),
+                **options.given(args, "epochs", "steps", "batch"),
             )
     except KeyboardInterrupt:
         if record and os.path.exists(record):
             tell(f"to go on, run the same command with -o {output} --resume")
         raise
     tell(*result.warnings)
-    if not result.validated:
+    if args.data and not result.validated:
         tell("warning: with no holdout and no --valid, the ranking is by the rows that the runs trained on")
     print_table(result.cells())
     best = result.best_run

@@ -22,7 +22,7 @@ from backpass.runtime.saved import read_saved
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    options.add_data(parser, purpose="the training rows", required=True)
+    options.add_data(parser, purpose="the training rows, if the model reads any")
     options.add_data(parser, "--valid", purpose="the validation rows")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: a fresh name, after the model's")
     existing = parser.add_mutually_exclusive_group()
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--resume", action="store_true", help="go on with the run in the output file, if there is one"
     )
     existing.add_argument("--force", action="store_true", help="replace the output file if it exists")
-    parser.add_argument("--epochs", type=options.whole_number(0), metavar="N", help="override the model's setting")
+    options.add_duration(parser)
     options.add_batch(parser)
     options.add_seed(parser, "the initial weights, the order of the rows and the draws")
     options.add_dtype(parser)
@@ -57,11 +57,14 @@ def run(args: argparse.Namespace) -> int:
     name_device(args, model.device)
     checkpoints = Checkpoints(model, output, command, is_taken=args.force or is_resumed)
     is_first = world().rank == 0
+    latest: Progress | None = None
     tracked = closing(tracking) if is_first else nullcontext()
     try:
         with closing(ProgressDisplay()) as display, checkpoints.catching_interrupt(), tracked:
 
             def progress(report: Progress) -> None:
+                nonlocal latest
+                latest = report
                 try:
                     display(report)
                 except OSError:  # the terminal or the pipe was closed
@@ -70,9 +73,8 @@ def run(args: argparse.Namespace) -> int:
                     tracking(report)  # first, so that a save never has an epoch that the log lacks
                 checkpoints.between_steps()
 
-            history = model.fit(
-                data, valid or None, progress=progress, resume=is_resumed, ranks=True, **command["settings"]
-            )
+            with options.asking_for_data(args, bool(model.inputs)):
+                model.fit(data, valid or None, progress=progress, resume=is_resumed, ranks=True, **command["settings"])
     except TrainingError:
         # With --force, a run that fails before its first save leaves the old file as it was.
         if world().from_first(checkpoints.has_saved or is_resumed or not os.path.isfile(output)):
@@ -86,10 +88,13 @@ def run(args: argparse.Namespace) -> int:
     if not model.learns:
         raise Error(f"{args.model} has nothing to learn; add a block such as `train {{ minimize ... }}`")
     checkpoints.save()
-    if is_resumed and not history:
+    if is_resumed and not latest:
         tell("nothing was left to train: the run had reached its last epoch, or had stopped early")
-    if history:
-        print_values({name: value for name, value in history[-1].items() if name not in ("stage", "epoch")})
+    if latest:
+        saved = latest.best or latest.entry
+        if saved["epoch"] != latest.epoch:
+            tell(f"keeping the weights of epoch {saved['epoch']}, which had the lowest valid_loss")
+        print_values({name: value for name, value in saved.items() if name not in ("stage", "epoch")})
     print(f"saved {checkpoints.path}")
     return 0
 

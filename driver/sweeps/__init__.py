@@ -26,7 +26,7 @@ from backpass.sweeps.training import train
 @failing_together()
 def sweep(
     model: StrPath,
-    data: Data,
+    data: Data | None = None,
     grid: Mapping[str, Iterable[Any]] | None = None,
     seeds: int | Iterable[int] = 1,
     *,
@@ -52,6 +52,7 @@ def sweep(
     goal, found, seeds = Goal(maximize or minimize or "loss", bool(maximize)), find_device(device), seeds_of(seeds)
     ledger = Ledger(points_of(grid or {}, consts or {}, len(seeds)), seeds, goal)
     request = Request(*_source(model), build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))
+    data = {} if data is None else data
     plan = Plan(replace(request, profile=build.profile_of(found, schedule)), ledger, data, valid, settings)
     meetings = Meetings(ledger, checkpoint, plan.terms() if checkpoint is not None or world().size > 1 else {})
     meetings.begin(resume)

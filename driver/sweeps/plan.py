@@ -67,6 +67,14 @@ class Plan:
             raise Error(
                 f"the model has no metric '{name}'{did_you_mean(name, known) or '; it has ' + ', '.join(known)}"
             )
+        if name == "loss" and not spec.stages[-1].measures_fit:
+            choice = (
+                f"one of {', '.join(known[1:])}" if known[1:] else "one that you add, such as a reconstruction error"
+            )
+            raise Error(
+                "the value of cd or pcd does not measure fit, so it cannot rank a sweep; "
+                f"give minimize or maximize a metric: {choice}"
+            )
         parts = spec.stages[-1].evaluate.needs
         inputs = [each for part, names in parts.items() if part.partition("/")[0] == name for each in names]
         (task.valid or task.data).require(dict.fromkeys(inputs), f"ranking by '{name}'")

@@ -15,7 +15,7 @@ from backpass.runtime.core.errors import TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state, on_host
-from backpass.runtime.core.spec import ModelSpec
+from backpass.runtime.core.spec import WITHOUT_PENALTIES, ModelSpec
 from backpass.runtime.devices import Device
 from backpass.runtime.lock_step import in_lock_step
 from backpass.sweeps.builds import Build
@@ -67,10 +67,16 @@ class Lane:
             epochs = report.epoch - 1 + report.rows_done / report.rows
             self.share_done = (run.count("stage") + epochs / report.last_epoch) / len(stages)
             yield
-        rows = task.valid or self.trainer.split(task.data, stages[-1].holdout)[1] or task.data
-        job = run.finished_job(stages[-1].evaluate, rows, run.clock(-1, None))
-        values = run.report(stages[-1].evaluate, job.sums(), rows, rows.rows)
-        self.ledger.end(self.number, values, None, self.state_at_rest())
+        self.ledger.end(self.number, self._scores(), None, self.state_at_rest())
+
+    def _scores(self) -> dict[str, float]:
+        """A loss with its penalties would favour the runs whose penalties are smallest."""
+        run, task = self.run, self.task
+        stage, kept, held = self.trainer.arranged(replace(run.spec.stages[-1], **task.settings), task.data, task.valid)
+        rows = held or (task.data if task.data.given else kept)
+        sums = run.finished_job(stage.evaluate, rows, run.clock(-1, None)).sums()()
+        sums["loss"] = sums.get(WITHOUT_PENALTIES, sums["loss"])
+        return run.report(stage.evaluate, lambda: sums, rows, rows.rows)
 
 
 class Moment(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +24,12 @@ def forget_stopping(state: State) -> None:
 class EarlyStopping:
     """Lasts for one stage of one fit. Without patience, it only returns to the latest weights."""
 
-    def __init__(self, state: State, number: int, stage: Stage, now: Clock, loss_at: Callable[[Clock], float]) -> None:
+    def __init__(
+        self, state: State, number: int, stage: Stage, now: Clock, validate: Callable[[Clock], dict[str, float]]
+    ) -> None:
         self.state, self.number, self.stage = state, number, stage
         self.best: dict[str, Array] = {}
+        self.entry: dict[str, Any] | None = None  # the best epoch's; if an earlier fit ran that, only its valid_ values
         self.loss, self.best_step, self.best_epoch, self.waited = math.inf, 0, 0, 0
         if "stopping/stage" not in state:
             return
@@ -33,18 +37,19 @@ class EarlyStopping:
             if stage.patience:
                 self.best_step, self.best_epoch, self.waited = state["stopping/position"].tolist()
                 # Measured again, since the validation rows may be other ones now.
-                self._keep(loss_at(replace(now, step=self.best_step, epoch=self.best_epoch)))
+                self._keep(validate(replace(now, step=self.best_step, epoch=self.best_epoch)))
             state.update({name[len(LATEST) :]: state[name] for name in list(state) if name.startswith(LATEST)})
         forget_stopping(state)
 
-    def _keep(self, loss: float) -> None:
-        self.loss, self.best = loss, {name: np.array(self.state[name]) for name in self.stage.weights}
+    def _keep(self, values: dict[str, float]) -> None:
+        self.loss, self.entry = values["valid_loss"], {"stage": self.stage.name, "epoch": self.best_epoch, **values}
+        self.best = {name: np.array(self.state[name]) for name in self.stage.weights}
 
-    def should_stop(self, loss: float, now: Clock) -> bool:
+    def should_stop(self, values: dict[str, float], now: Clock) -> bool:
         self.waited += 1
-        if self.stage.patience and loss < self.loss:
-            self._keep(loss)
+        if self.stage.patience and values["valid_loss"] < self.loss:
             self.best_step, self.best_epoch, self.waited = now.step, now.epoch, 0
+            self._keep(values)
         return 0 < self.stage.patience <= self.waited
 
     def at_rest(self) -> dict[str, Array]:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,16 @@ from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.early_stopping import EarlyStopping
 from backpass.runtime.core.engine import Job, Sums
 from backpass.runtime.core.errors import DataError, TrainingError
-from backpass.runtime.core.order import Order, row_order
+from backpass.runtime.core.functions import Array
+from backpass.runtime.core.order import Epoch, Order, row_order
 from backpass.runtime.core.run import Run, on_host, run_all_rows
 from backpass.runtime.core.spec import Stage
 
 # The loop comes up for air this often, to report progress and to notice Ctrl-C.
 SECONDS_PER_RUN = 0.2
 MOST_SENT = 64
+STEPS_WITHOUT_DATA = 100
+MOST_BLANK_ROWS = 2**16
 #: In the state of a run that shuffles and holds out among all its rows at once, however many they are.
 SHUFFLES_WHOLE = "run/shuffles_whole"
 
@@ -33,6 +36,7 @@ class Progress:
     rows_done: int
     rows: int
     values: dict[str, float]  # over this epoch so far
+    best: dict[str, Any] | None = None  # with patience, the entry of the epoch whose weights the stage would end on
 
     @property
     def is_last(self) -> bool:
@@ -48,10 +52,11 @@ class Sent:
     """A run of steps that a device may still be working on."""
 
     progress: Progress
-    sums: Sums
-    rows: int  # that the sums cover
+    sums: Sums  # since its pass over the data, or its epoch, began
+    rows: int  # that this fit has done of its epoch
     steps: int
     last_step: int
+    carries: bool  # whether its pass has ended, and its epoch goes on
 
 
 @dataclass
@@ -92,6 +97,8 @@ class Trainer:
                 if not rows.rows:
                     raise DataError(f"the {what} data has no rows")
         for _, stage in stages:
+            if stage.needs and not data.given:
+                raise DataError(f"training reads the input '{stage.needs[0]}', but the data has none of the inputs")
             if stage.patience and not (held_out or stage.holdout):
                 raise DataError("'patience' needs validation rows: set holdout, or give them as valid")
         if not any(name in run.state for routine in spec.data_means for name in routine.needs):
@@ -99,25 +106,38 @@ class Trainer:
             routines = [*spec.data_means, *(stage.step for stage in spec.stages), spec.predict]
             data.require_variation(name for routine in routines if routine for name in routine.reads)
 
-        @lru_cache(maxsize=1)
-        def split(share: float) -> tuple[Dataset, Dataset | None]:
-            return (data, held_out) if held_out else self.split(data, share)
-
         if spec.data_means or spec.check_clamps:
-            first_rows = split(spec.stages[0].holdout if spec.stages else 0)[0]
+            first_rows = self._split(data, held_out, spec.stages[0].holdout if spec.stages else 0)[0]
             run.learn_data_means(first_rows, checked=filter(None, (data, held_out)))
         for name in [] if resume else planned:
             run.state[f"run/{name}/began"] = np.array(run.count(f"{name}/epoch"))
             run.state.pop(f"run/{name}/gave_up", None)
         for number, stage in stages:
             self._enter(number, stage)
-            yield from self._train_and_validate(number, stage, *split(stage.holdout), watched)
+            yield from self._train_and_validate(number, *self.arranged(stage, data, held_out), watched)
 
-    def split(self, data: Dataset, share: float) -> tuple[Dataset, Dataset | None]:
+    def arranged(self, stage: Stage, data: Dataset, valid: Dataset | None) -> tuple[Stage, Dataset, Dataset | None]:
+        """The stage as it runs on this data, the rows that it trains on, and those that it is validated on."""
+        kept, held = self._split(data, valid, stage.holdout)
+        if stage.needs or any(name in data.given for name in stage.state_reads):
+            return stage, kept, held
+        # No weight depends on the data, so its length decides nothing.
+        stage = replace(stage, steps=stage.steps or STEPS_WITHOUT_DATA, full_batches=True)
+        if any(key.partition("/")[0] in data.given for key in stage.step.reads):  # for a metric
+            enough = kept if kept.rows >= stage.batch else kept.take(np.arange(stage.batch) % kept.rows)
+            return stage, enough, held
+        blank = Dataset(data.spec, {}, stage.batch * min(stage.steps, MOST_BLANK_ROWS // stage.batch + 1))
+        return replace(stage, shuffle=False), blank, held or (blank if stage.holdout else None)
+
+    def _split(self, data: Dataset, valid: Dataset | None, share: float) -> tuple[Dataset, Dataset | None]:
+        if valid or not data.given:
+            return data, valid
         return data.split(share, self.run.count("seed"), SHUFFLES_WHOLE in self.run.state)
 
-    def _order(self, number: int, epoch: int, rows: int) -> Order:
-        return row_order(self.run.count("seed"), number, epoch, rows, SHUFFLES_WHOLE in self.run.state)
+    def _order(self, number: int, stage: Stage, passes: int, rows: int) -> Order | None:
+        """Of the pass that follows so many others."""
+        seed, whole = self.run.count("seed"), SHUFFLES_WHOLE in self.run.state
+        return row_order(seed, number, passes + 1, rows, whole) if stage.shuffle else None
 
     def _what_is_left(self, stage: Stage) -> Stage:
         done, began, gave_up = (self.run.count(f"{stage.name}/{key}") for key in ("epoch", "began", "gave_up"))
@@ -141,17 +161,19 @@ class Trainer:
 
         def validate(clock: Clock) -> dict[str, float]:
             assert job and held_out
-            return run.report(stage.evaluate, run_all_rows(job, clock, held_out.rows).sums(), held_out, held_out.rows)
+            scores = run.report(stage.evaluate, run_all_rows(job, clock, held_out.rows).sums(), held_out, held_out.rows)
+            return {f"valid_{key}": value for key, value in scores.items()}
 
         now = run.clock(number, None)
-        stopping = self.stopping = EarlyStopping(run.state, number, stage, now, lambda clock: validate(clock)["loss"])
+        stopping = self.stopping = EarlyStopping(run.state, number, stage, now, validate)
         try:
             for progress in self._train(number, stage, data, watched, held_out is not None):
                 if held_out and progress.rows_done == progress.rows:
                     now = run.clock(number, None)
-                    progress.values |= {f"valid_{key}": value for key, value in validate(now).items()}
-                    if stopping.should_stop(progress.values["valid_loss"], now):
+                    progress.values |= validate(now)
+                    if stopping.should_stop(progress.values, now):
                         run.state[f"run/{stage.name}/gave_up"] = np.array(1)
+                progress.best = stopping.entry
                 yield progress
                 if run.count(f"{stage.name}/gave_up"):
                     break
@@ -165,6 +187,7 @@ class Trainer:
         job = run.engine.job(stage.step, data, min(stage.batch, data.rows), training=True)
         self.seconds_per_step.setdefault(stage.name, job.seconds_per_step)
         sent: list[Sent] = []
+        earlier: dict[str, Array] = {}  # the sums of this epoch's passes that have ended
         started = self.timer()
         for latest in self._send_steps(number, stage, data, job):
             sent.append(latest)
@@ -173,7 +196,12 @@ class Trainer:
             if not (watched or validated or is_due or progress.is_last):
                 continue
             for each in sent:
-                each.progress.values = _checked(run.report(stage.step, each.sums, data, each.rows), each)
+                sums = partial(_with_earlier, earlier, each.sums())
+                each.progress.values = _checked(run.report(stage.step, sums, data, each.rows), each)
+                if each.carries:
+                    earlier = sums()
+                elif each.progress.rows_done == each.progress.rows:
+                    earlier = {}
             self.seconds_per_step[stage.name] = (self.timer() - started) / steps
             yield from (each.progress for each in sent)
             sent, started = [], self.timer()
@@ -184,25 +212,48 @@ class Trainer:
         run, name, batch = self.run, stage.name, min(stage.batch, data.rows)
         epochs = range(run.count(f"{name}/epoch") + 1, run.count(f"{name}/epoch") + 1 + stage.epochs)
         for epoch in epochs:
-            order = self._order(number, epoch, data.rows) if stage.shuffle else None
-            if epoch == epochs[0] and stage.first_chains:
-                first_batch = np.arange(batch) if order is None else order[:batch]
-                run.start_chains(stage, data, first_batch, run.clock(number, None, next_step=True))
-            job.begin(order)
-            first = done = run.count(f"{name}/row") if run.count(f"{name}/row") < data.rows else 0
-            while done < data.rows:
-                clock = run.clock(number, None, next_step=True)
+            span, first = self._under_way(stage, data)
+            done = first
+            while done < span.rows:
+                clock, (passes, start) = run.clock(number, None, next_step=True), span.place(done)
+                if start == 0 or done == first:
+                    order = self._order(number, stage, passes, data.rows)
+                    if (epoch, done) == (epochs[0], first) and stage.first_chains:
+                        run.start_chains(stage, data, np.arange(batch) if order is None else order[:batch], clock)
+                    job.begin(order)
                 affordable = math.ceil(SECONDS_PER_RUN / (self.seconds_per_step[name] + 1e-7))
-                steps = min(affordable, math.ceil((data.rows - done) / batch), most_steps)
-                start, done, step = done, min(done + steps * batch, data.rows), clock.step + steps - 1
-                job.run(clock, start, done)
-                position = {"step": step, "epoch": epoch - (done < data.rows), "row": done % data.rows}
+                left = min(span.rows - done, span.pass_rows - start)
+                steps = min(affordable, math.ceil(left / batch), most_steps)
+                stop, step = start + min(steps * batch, left), clock.step + steps - 1
+                job.run(clock, start, stop)
+                done += stop - start
+                position = {"step": step, "epoch": epoch - (done < span.rows), "row": done % span.rows}
+                if stage.steps:
+                    position["pass"], position["pass_row"] = span.place(done - position["row"])
                 run.state.update({f"run/{name}/{key}": np.array(value) for key, value in position.items()})
-                yield Sent(
-                    Progress(name, epoch, epochs[-1], done, data.rows, {}), job.sums(), done - first, steps, step
-                )
+                progress = Progress(name, epoch, epochs[-1], done, span.rows, {})
+                yield Sent(progress, job.sums(), done - first, steps, step, stop == span.pass_rows and done < span.rows)
                 if (most_steps := most_steps - steps) == 0:
                     return
+
+    def _under_way(self, stage: Stage, data: Dataset) -> tuple[Epoch, int]:
+        """The stage's next epoch, and how many of its rows are done. `pass` and `pass_row` say where it began."""
+        run, name, batch = self.run, stage.name, min(stage.batch, data.rows)
+        rows, epochs = data.rows - data.rows % batch * stage.full_batches, run.count(f"{name}/epoch")
+        if stage.steps:
+            passes = int(run.state.get(f"run/{name}/pass", epochs))
+            span = Epoch.of_steps(stage.steps, batch, rows, passes, run.count(f"{name}/pass_row"))
+        else:
+            span = Epoch(rows, epochs * rows, rows)
+        done = run.count(f"{name}/row")
+        return span, done if done < span.rows else 0
+
+
+def _with_earlier(earlier: dict[str, Array], sums: dict[str, Array]) -> dict[str, Array]:
+    if not earlier:
+        return sums
+    with np.errstate(all="ignore"):
+        return {name: total + earlier[name] for name, total in sums.items()}
 
 
 def _checked(values: dict[str, float], sent: Sent) -> dict[str, float]:

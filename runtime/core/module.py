@@ -32,10 +32,18 @@ class Module:
         return state if data is None else self.fit(state, data, epochs=0)
 
     def fit(
-        self, state: Arrays, data: Mapping[str, Any], epochs: int | None = None, log: Callable[[Any], Any] | None = None
+        self,
+        state: Arrays,
+        data: Mapping[str, Any] | None = None,
+        epochs: int | None = None,
+        log: Callable[[Any], Any] | None = None,
+        steps: int | None = None,
     ) -> Arrays:
+        if steps is not None and not (isinstance(steps, int | np.integer) and steps >= 1):
+            raise Error(f"'steps' must be a whole number of at least 1, not {steps!r}")
+        settings = {name: int(value) for name, value in {"epochs": epochs, "steps": steps}.items() if value is not None}
         run = self._run(state)
-        for progress in Trainer(run).fit(data, settings=None if epochs is None else {"epochs": epochs}):
+        for progress in Trainer(run).fit({} if data is None else data, settings=settings):
             if log and progress.rows_done == progress.rows:
                 log(progress.entry)
         return {name: np.array(value) for name, value in run.state.items()}
@@ -57,6 +65,7 @@ class Module:
         parser = argparse.ArgumentParser(description="Trains the model.")
         parser.add_argument("--data", nargs="+", action="extend", default=[], help="NAME=FILE.npy, or FILE.npz")
         parser.add_argument("--epochs", type=np.uint32)
+        parser.add_argument("--steps", type=int, help="batches in an epoch")
         parser.add_argument("--seed", type=np.uint64, default=0)
         parser.add_argument("-o", "--output", help="a new .npz file for the trained state")
         options = parser.parse_args()
@@ -67,10 +76,8 @@ class Module:
                 data |= {name: np.load(path)} if name in self.spec.inputs else dict(np.load(source))
             if options.output and os.path.exists(options.output):
                 raise Error(f"{options.output} exists already")
-            epochs = None if options.epochs is None else int(options.epochs)
-            state = self.fit(
-                self.init(int(options.seed)), data, epochs, log=lambda entry: print(_line(entry), flush=True)
-            )
+            state = self.init(int(options.seed))
+            state = self.fit(state, data, options.epochs, lambda entry: print(_line(entry), flush=True), options.steps)
             if options.output:
                 with open(options.output, "wb") as file:
                     np.savez(file, **state)

@@ -1,5 +1,6 @@
 """The order of an epoch's rows, and which are held out. Neither takes memory for each row of a large data set."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -80,6 +81,28 @@ Order = Array | Windows
 def row_order(seed: int, stage: int, epoch: int, rows: int, whole: bool = False) -> Order:
     key = [stage, epoch, seed]
     return shuffled(rows, key) if whole or rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """A stretch of the passes over the data, laid end to end. No batch lies across two of them."""
+
+    pass_rows: int
+    first: int
+    rows: int
+
+    @staticmethod
+    def of_steps(steps: int, batch: int, pass_rows: int, passes: int, row: int) -> "Epoch":
+        """So many batches, after so many whole passes and from this row of the next."""
+        row = min(row, pass_rows)  # the data may have been longer before
+        beyond = steps - -(-(pass_rows - row) // batch)
+        whole, rest = divmod(beyond, -(-pass_rows // batch))
+        rows = steps * batch if beyond < 0 else pass_rows - row + whole * pass_rows + rest * batch
+        return Epoch(pass_rows, passes * pass_rows + row, rows)
+
+    def place(self, rows_done: int) -> tuple[int, int]:
+        """The passes that have ended by then, and the row reached in the next."""
+        return divmod(self.first + rows_done, self.pass_rows)
 
 
 class Subset:

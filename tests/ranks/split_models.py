@@ -51,6 +51,12 @@ MODELS = {
         train {
           minimize sum((h - table[y])^2) + sum(batch_mean(onehot(word, 70)) * table[:, 0]) + seen
           optimizer = adagrad(lr = 0.1)
+          steps = 4
+        }
+        t ~ normal(0, 1)
+        train draws_alone {
+          minimize sum((W - t)^2)
+          steps = 3
         }
     """,
 }

@@ -230,3 +230,11 @@ def test_the_tightest_limit_decides_the_room(tmp_path, files, expected):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     assert memory.room(tmp_path) == expected
+
+
+def test_epochs_of_some_steps_go_on_within_a_piece(build, tmp_path):
+    held, streamed = build(SOURCE), build(SOURCE)
+    history = held.fit(saved(tmp_path, 1150), steps=4, epochs=7)
+    with little_memory(100_000):
+        assert streamed.fit(opened(tmp_path), steps=4, epochs=7) == history
+    np.testing.assert_equal(streamed.params, held.params)

@@ -231,3 +231,33 @@ def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
 def test_mistakes_are_found_before_any_training(keywords, words):
     with pytest.raises(backpass.Error, match=words):
         backpass.sweep(CLASSIFIER, DATA, device="numpy", progress=pytest.fail, **keywords)
+
+
+def test_runs_are_ranked_without_their_penalties(device):
+    source = """
+        const l2 = 0
+        input y: real
+        param W: real[1, 1] = 0
+        train {
+          minimize (sum(W) - y)^2
+          optimizer = sgd(lr = 0.2)
+          l2 = l2
+          steps = 3
+        }
+    """
+    result = backpass.sweep(source, {"y": [2, 2]}, {"l2": [0, 0.5, 1]}, valid={"y": [1]}, **BACK_ENDS[device])
+    assert [row.consts["l2"] for row in result.table] == [1, 0.5, 0]
+    assert [row.mean["loss"] for row in result.table] == pytest.approx([0, 1 / 9, 1], abs=1e-4)
+
+
+def test_epochs_of_some_steps_with_rows_and_without(device, tmp_path):
+    source = LINE + "t ~ normal(1, 1)\ntrain prior {\nminimize sum((w - t)^2)\noptimizer = sgd(lr = lr)\nepochs = 2\n}"
+    result = backpass.sweep(source, DATA, {"lr": [0.01, 0.03]}, 2, steps=7, **BACK_ENDS[device])
+    assert_same_state(result.best, alone(source, result.best_run, steps=7)[0], tmp_path)
+
+
+def test_a_contrastive_objective_needs_a_metric_to_rank_by():
+    source = STAGED.partition("train second")[0]
+    with pytest.raises(backpass.Error, match="cd or pcd does not measure fit.*one of spread"):
+        backpass.sweep(source, DATA, {"lr": [0.05, 0.2]}, device="numpy")
+    assert len(backpass.sweep(source, DATA, {"lr": [0.05, 0.2]}, minimize="spread", device="numpy").table) == 2

@@ -120,3 +120,21 @@ def test_patience_needs_validation_rows(build_reference):
 def test_patience_refuses_a_contrast_alone(build_reference, objective):
     with pytest.raises(backpass.CompileError, match="does not measure fit"):
         build_reference(f"{RBM}train {{\nminimize {objective}\npatience = 2\n}}")
+
+
+@pytest.mark.parametrize("earlier_epochs", [0, 4])
+def test_train_prints_the_scores_of_the_weights_that_it_saves(
+    cli, device_options, earlier_epochs, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.nn").write_text(PULLED)
+    np.savez("ones.npz", **ONES)
+    np.savez("halves.npz", **HALVES)
+    command = f"train m.nn --data ones.npz --valid halves.npz -o run --resume {device_options}"
+    if earlier_epochs:
+        cli(f"{command} --epochs {earlier_epochs}")
+    printed = cli(f"{command} --epochs 50")
+    scores = dict(line.split() for line in printed.out.splitlines()[:-1])
+    expected = {"valid_loss": (0.45 - 0.75**3) ** 2} | ({} if earlier_epochs else {"loss": 0.75**4})
+    assert {name: float(value) for name, value in scores.items()} == pytest.approx(expected, rel=1e-3)
+    assert "weights of epoch 3" in printed.err
