@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, TypeVar
 
-from backpass.compiler.energy.conditionals import Energy, Values, at, captured_by
+from backpass.compiler.energy.conditionals import Energy, Values, at, captured_by, depends_on
 from backpass.compiler.energy.gibbs import PRECISIONS, Sampler, fresh_draws, watching_precisions
 from backpass.compiler.energy.inference import Posterior, posterior
 from backpass.compiler.energy.missing import partly_known
@@ -56,7 +56,7 @@ class Queries:
             known = self._once(key, lambda: self._posterior(node, energy, query.values(node), True))
             answer = _remark(node, known.mean(query.member) if query.member else known.free_energy(), "", 0)
             answer.name = node.name or answer.name
-            self.precisions[query, node.args] = known.precisions()
+            self.precisions[query, node.args] = known.precisions() + _precisions_of_clamped(node, energy, known)
             return answer
         chains = self.chains if self.chains and query.site in self.chains.sites else None
         clamped = {group: ew.stop_gradient(value) for group, value in query.values(node).items()}
@@ -116,6 +116,18 @@ def _contrast(node: Node, energy: Energy, data: Node, state: Values, chains: Cha
     model = _remark(node, ew.div(reduce("sum", model), chains.count) if chains else model, "negative phase", 3)
     data.name, model.name = "data_free_energy", "model_free_energy"
     return _remark(node, ew.sub(data, model), "data less model", 4)
+
+
+def _precisions_of_clamped(node: Node, energy: Energy, known: Posterior) -> list[Node]:
+    """No answer needs them, but with a bad one the energy is no distribution. Free groups stand at their means."""
+    query = node.op
+    assert isinstance(query, Query)
+    found = []
+    for precision in (energy.conditionals[group].precision for group in query.clamped):
+        if precision and not depends_on(precision, query.partial):
+            free = [group for group in energy.groups if group not in query.clamped and depends_on(precision, [group])]
+            found.append(at(precision, query.values(node) | {group: known.mean(group) for group in free}))
+    return found
 
 
 def _precisions_drawn_with(energy: Energy, state: Values) -> list[Node]:

@@ -121,6 +121,8 @@ def test_no_result_loses_a_bad_precision(build, result):
         "where(free_energy(m(h = x > 0)) > 0, 1, 2)",
         "batch_mean(gibbs(m(v = x), k = 3).h)",
         "infer(m()).v > 0",
+        "infer(m(v = x)).h",
+        "free_energy(m(v = x))",
         "cd(m(v = x), k = 3) > 0",
     ],
 )
