@@ -9,12 +9,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from backpass.compiler import pipeline
-from backpass.compiler.ir.program import Routine, variables_of
+from backpass.compiler.ir.program import Routine, inputs_of, variables_of
 from backpass.compiler.module import numpy_code, write_spec
 from backpass.compiler.numpy_target.embedding import runtime_for
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.simplify import simplifier
 from backpass.compiler.templating import render
+
+ENCODER = tuple(f"tables.{module}" for module in ("spelling", "encoding", "cells", "table", "encoder"))
 
 
 def prediction_only(request: pipeline.Request, outputs: Collection[str]) -> Derived:
@@ -27,6 +29,10 @@ def prediction_only(request: pipeline.Request, outputs: Collection[str]) -> Deri
     return Derived(program, nothing, [], nothing, predict, nothing, nothing, nothing, [])
 
 
+def inputs_read(derived: Derived) -> set[str]:
+    return {key.partition("/")[0] for key in inputs_of(*derived.predict.roots)}
+
+
 def exported_module(
     request: pipeline.Request,
     derived: Derived,
@@ -37,7 +43,8 @@ def exported_module(
     """`values` has each variable, `run/seed`, `run/step` and `run/epoch`. `table` is the JSON of an encoding."""
     model_code = render("functions.py.j2", host_functions=[], batch_functions=numpy_code(derived).functions)
     spec_code = write_spec(derived)
-    imports, runtime = runtime_for(f"np, Exported, unpacked_array\n{model_code}{spec_code}", embed=True)
+    names = "np, Exported, unpacked_array" + ", encode_frame, partial" * bool(table)
+    imports, runtime = runtime_for(f"{names}\n{model_code}{spec_code}", embed=True, modules=ENCODER if table else ())
     return render(
         "exported.py.j2",
         filename=request.filename,
@@ -48,6 +55,7 @@ def exported_module(
         spec_code=spec_code,
         labels=_python({name: array.tolist() for name, array in labels.items()}),
         table=_python(dict(table)),
+        read=_python(sorted(inputs_read(derived))),
         arrays={name: (a.dtype.str, a.shape, base64.encodebytes(a.tobytes()).decode()) for name, a in values.items()},
     )
 

@@ -1,51 +1,70 @@
-"""Writes a first model for a table."""
+"""Chooses the task and the columns of a first model for a table."""
+
+import re
+from collections.abc import Sequence
 
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.tables import kinds
-from backpass.runtime.tables.column import Column
 from backpass.runtime.tables.learn import Tell, as_source
-from backpass.runtime.tables.table import Table
+from backpass.runtime.tables.table import Column, Table
 from backpass.table_model import table_model
 
 MOST_NUMERIC_CLASSES = 10
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|index)\.?)$|[a-z](Id|ID|No|Nr)$")
 
 
-def first_model(table: Table, target: str, task: str | None, tell: Tell) -> str:
+def first_model(
+    table: Table, target: str, task: str | None, excepted: Sequence[str], categories: Sequence[str], tell: Tell
+) -> str:
     column = table.chosen(target)
+    left_out, chosen = ([*dict.fromkeys(map(table.chosen, keys))] for keys in (excepted, categories))
+    if column in left_out:
+        raise DataError(f"'{column.name}' is the target, so --except cannot leave it out")
     if table.rows < 2 or kinds.is_empty(column):
         raise DataError(f"{table.name} has too few values in '{column.name}' to learn from")
-    task = task or _task_for(table, column, tell)
-    if len(column.values(as_numbers=task == "regressor", most=2)) < 2:
+    task = task or ("classifier" if column in chosen else _task_for(column, tell))
+    field = kinds.quantity(column, must_be_one=True) if task == "regressor" else None
+    if len(kinds.values_of(column, field or kinds.TEXT, most=2)) < 2:
         raise DataError(f"{table.name}: '{column.name}' has only one value, so there is nothing to learn")
-    excepted = []
-    for other in table.columns:
-        if other is not column and (flaw := _flaw(table, other)):
+    others = [other for other in table.columns if other is not column and other not in left_out]
+    for other in others:
+        if flaw := _flaw(other, other in chosen, is_alone=len(others) == 1):
             tell(f"left out '{other.name}', which {flaw}")
-            excepted.append(as_source(table, other))
-    features = "rest" + f" except {', '.join(excepted)}" * bool(excepted)
-    columns = len(table.columns) - 1 - len(excepted)
-    return table_model(task, table.rows, columns, as_source(table, column), features)
+            left_out.append(other)
+    if not (used := [other for other in others if other not in left_out]):
+        advice = "; if it should have several, give --separator" * (len(table.columns) == 1)
+        raise DataError(f"{table.name} has no column to learn '{column.name}' from{advice}")
+    clauses = {"except": left_out, "category": [other for other in chosen if other in used]}
+    features = "".join(f" {word} {', '.join(map(as_source, some))}" for word, some in clauses.items() if some)
+    return table_model(task, table.rows, len(used), as_source(column), "rest" + features)
 
 
-def _task_for(table: Table, column: Column, tell: Tell) -> str:
-    if not kinds.holds_numbers(column):
-        if flaw := kinds.flaw_as_feature(column):
-            raise DataError(f"{table.name}: '{column.name}' {flaw}; if these are classes, add --task classifier")
+def _task_for(column: Column, tell: Tell) -> str:
+    if (field := kinds.quantity(column)) is None:
+        if flaw := kinds.flaw_as_categories(column):
+            raise DataError(f"{column.table.name}: '{column.name}' {flaw}; if these are classes, add --task classifier")
         return "classifier"
-    values = column.values(as_numbers=True, most=MOST_NUMERIC_CLASSES)
-    if len(values) > MOST_NUMERIC_CLASSES or not all(isinstance(value, int) for value in values):
+    values = kinds.values_of(column, field, MOST_NUMERIC_CLASSES)
+    if len(values) > MOST_NUMERIC_CLASSES or (field.kind == "number" and any(isinstance(x, float) for x in values)):
         return "regressor"
     if len(values) > 2:
-        tell(f"'{column.name}' has {len(values)} whole numbers, taken as classes; for a quantity, add --task regressor")
+        tell(f"'{column.name}' has {len(values)} values, taken as classes; for a quantity, add --task regressor")
     return "classifier"
 
 
-def _flaw(table: Table, column: Column) -> str | None:
-    if table.has_header and not column.is_named:
-        return "has no name"
-    if not kinds.holds_numbers(column):
-        return kinds.flaw_as_feature(column)
-    is_id = column.name.lower().replace("_", " ").split()[-1:] == ["id"] or column.name.endswith(("Id", "ID"))
-    if kinds.counts_rows(column) or (is_id and kinds.never_repeats(column)):
+def _flaw(column: Column, is_category: bool, is_alone: bool) -> str | None:
+    """Why the model cannot use it."""
+    try:
+        column.table.find(column.name)
+        if kinds.is_empty(column):
+            return "has no values"
+        if is_category or (field := kinds.quantity(column)) is None:
+            return kinds.flaw_as_categories(column, is_category)
+        for part in column.parts():
+            part.values(field)
+    except DataError as error:
+        return f"cannot be read: {error}"
+    is_nameless = column.table.form.header and not column.is_named and not column.position
+    if (is_nameless or ID_NAME.search(column.name)) and kinds.is_id(column, field):
         return "only numbers the rows"
-    return None
+    return "only numbers the rows" if kinds.numbers_rows(column, field) and not is_alone else None

@@ -8,8 +8,8 @@ from backpass import tabular
 from backpass.compiler.pipeline import Request
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.streaming.holding import lazy_if_large
-from backpass.runtime.tables.encoding import Encoding
-from backpass.runtime.tables.sources import is_table
+from backpass.runtime.tables.encoding import Encoding, Form
+from backpass.runtime.tables.sources import FormOptions, TableSource, is_table
 
 
 class Frame(Protocol):
@@ -21,14 +21,33 @@ class Frame(Protocol):
 
 Values = Mapping[str, Any]
 #: Arrays by input name, a DataFrame, or a table's path.
-Data = Values | Frame | str | os.PathLike[str]
+Data = Values | Frame | str | os.PathLike[str] | TableSource
+
+
+def in_form(data: Data, form: Mapping[str, Any]) -> Data:
+    """A table with the keywords that overrule its form."""
+    if is_table(data):
+        return TableSource(data, **form) if form else data
+    if TableSource(data, **form).given != Form():
+        raise DataError(f"{' and '.join(form)} can be given only with a table, and this data is arrays")
+    return data
+
+
+def with_form_taken(data: Data, valid: Data | None, keywords: dict[str, Any]) -> tuple[Data, Data | None]:
+    """Takes the keywords of a table's form out of a fit's settings. They hold for both tables."""
+    form = {name: keywords.pop(name) for name in FormOptions.__annotations__ if name in keywords}
+    return in_form(data, form), in_form(valid, form) if valid is not None and is_table(valid) else valid
 
 
 def arrays_of(
-    request: Request, data: Data, encoding: Encoding | None, wanted: Collection[str] | None = None
+    request: Request,
+    data: Data,
+    encoding: Encoding | None,
+    wanted: Collection[str] | None = None,
+    training: tabular.Training | None = None,
 ) -> tuple[Values, Encoding | None]:
     """With the encoding, which a table decides if there is none yet."""
-    arrays, encoding = tabular.rows(request, data, encoding, wanted)
+    arrays, encoding = tabular.rows(request, data, encoding, wanted, training)
     return lazy_if_large(arrays, request.dtype), encoding
 
 

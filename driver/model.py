@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
 from backpass.energies import CHAINS, STEPS, Likelihood
 from backpass.intake import Data as Data
-from backpass.intake import Values, arrays_of, validation_arrays
+from backpass.intake import Values, arrays_of, in_form, validation_arrays, with_form_taken
 from backpass.runtime.chains import LogPartition
 from backpass.runtime.core.dataset import by_input_name, checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
@@ -28,6 +28,7 @@ from backpass.runtime.devices import Device, find_device
 from backpass.runtime.ranks.ending import failing_together
 from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write_saved
 from backpass.runtime.tables.encoding import Encoding
+from backpass.runtime.tables.sources import FormOptions, is_table
 from backpass.runtime.turns import Turns
 from backpass.saving import as_saved, saved_profile, saved_state
 from backpass.sizes import sizes_from
@@ -142,8 +143,11 @@ class Model:
 
         With `resume`, it finishes the fit that was under way when the model was saved or interrupted.
         With `ranks`, all the processes of an MPI launch make this call with the same data, and split each batch.
+        Here and in every method that takes data, `separator`, `decimal`, `encoding`, `header` and `missing` overrule
+        a table's form.
         """
         data = {} if data is None else data
+        data, valid = with_form_taken(data, valid, settings)
         history, reports = [], self._reports(data, valid, stage, progress is not None, resume, ranks, settings)
         with self._turns.only_fit(), failing_together() if ranks else nullcontext():
             try:
@@ -157,22 +161,37 @@ class Model:
                     reports.close()
         return history
 
-    def _reports(self, data: Data, valid: Data | None, *how: Any) -> Generator[Progress, None, None]:
+    def _reports(
+        self,
+        data: Data,
+        valid: Data | None,
+        stage: str | None,
+        watched: bool,
+        resume: bool,
+        ranks: bool,
+        settings: Values,
+    ) -> Generator[Progress, None, None]:
         before = self._made, self._encoding
         try:
-            arrays, held_out = self._meet(data, valid)
-            with closing(self._built.fit(arrays, held_out, *how)) as reports:
+            arrays, held_out = self._meet(data, valid, settings)
+            with closing(self._built.fit(arrays, held_out, stage, watched, resume, ranks, settings)) as reports:
                 for report in reports:
                     self._is_fitted = True
                     yield report
+            if self._encoding and is_table(data) and self._run.spec.stages and settings.get("epochs") != 0:
+                from backpass.baseline import comparisons
+
+                for line in comparisons(self._run, self._encoding, arrays, held_out, settings.get("holdout")):
+                    tabular.tell(line)
         except Error:
             if isinstance(self._made, Built) and "run/stage" not in self._run.state:
                 self._made, self._encoding = before  # a first fit that is refused fixes no size, column or label
             raise
 
-    def _meet(self, data: Data, valid: Data | None) -> tuple[Values, Values | None]:
+    def _meet(self, data: Data, valid: Data | None, settings: Values) -> tuple[Values, Values | None]:
         """The rows as arrays. The first ones decide the open sizes, and a table's columns and labels."""
-        arrays, encoding = self._rows(data)
+        seed = self._run.count("seed") if isinstance(self._made, Built) else self._seed
+        arrays, encoding = self._rows(data, training=tabular.Training([seed], valid is not None, settings))
         held_out = validation_arrays(self._request, valid, encoding)
         if isinstance(self._made, SizesNeeded):
             consts = {**self._request.consts, **sizes_from(arrays, self._made)}
@@ -181,9 +200,11 @@ class Model:
             self._encoding = tabular.with_outputs(self._built.request, encoding)
         return arrays, held_out
 
-    def _rows(self, data: Data, wanted: Collection[str] | None = None) -> tuple[Values, Encoding | None]:
+    def _rows(
+        self, data: Data, wanted: Collection[str] | None = None, training: tabular.Training | None = None
+    ) -> tuple[Values, Encoding | None]:
         request = self._made.request if isinstance(self._made, Built) else self._request
-        arrays, encoding = arrays_of(request, data, self._encoding, wanted)
+        arrays, encoding = arrays_of(request, data, self._encoding, wanted, training)
         if self._is_fitted and encoding and not (self._encoding or encoding.is_plain):
             raise DataError("this model was trained on arrays, so a table for it may hold no labels, only numbers")
         return arrays, encoding
@@ -195,8 +216,9 @@ class Model:
         routine = self._run.spec.predict
         return {key.partition("/")[0] for key in routine.reads} if routine else None
 
-    def predict(self, data: Data, seed: int | None = None) -> dict[str, Array]:
+    def predict(self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]) -> dict[str, Array]:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
+        data = in_form(data, form) if form else data
         built = self._built
         seed = built.seed_for_call(seed)
         if self._turns.refusal or not (outputs := built.repeated and built.repeated.answer(data, seed)):
@@ -206,8 +228,11 @@ class Model:
                     repeated.notice(data, seed, outputs)
         return self._with_labels(outputs)
 
-    def predict_pieces(self, data: Data, seed: int | None = None) -> Iterator[dict[str, Array]]:
+    def predict_pieces(
+        self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]
+    ) -> Iterator[dict[str, Array]]:
         """What `predict` gives, some rows at a time: for outputs that memory cannot hold."""
+        data = in_form(data, form)
         return self._turns.each(self._pieces(data, self._built.seed_for_call(seed)))
 
     def _pieces(self, data: Data, seed: int) -> Iterator[dict[str, Array]]:
@@ -215,29 +240,42 @@ class Model:
             yield self._with_labels(outputs)
 
     @_in_turn
-    def evaluate(self, data: Data, seed: int | None = None) -> dict[str, float]:
+    def evaluate(self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]) -> dict[str, float]:
         """The last stage's loss, and each metric whose inputs were given."""
+        data = in_form(data, form)
         return self._run.evaluate(self._rows(data)[0], checked_seed(seed))
 
     @_in_turn
-    def gradients(self, data: Data, seed: int | None = None) -> dict[str, Array]:
+    def gradients(self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]) -> dict[str, Array]:
         """The last stage's gradients, with these rows as one training batch. Changes nothing."""
+        data = in_form(data, form)
         return self._run.gradients(self._rows(data)[0], checked_seed(seed))
 
     @_in_turn
     def arrays(
-        self, data: Data, names: Collection[str] | None = None, most_rows: int | None = None
+        self,
+        data: Data,
+        names: Collection[str] | None = None,
+        most_rows: int | None = None,
+        **form: Unpack[FormOptions],
     ) -> dict[str, Array]:
         """The inputs that `predict` reads, or those named, as the model sees them: what ONNX takes for a table."""
+        data = in_form(data, form)
         wanted = names or self._predicted_from() or set()
         rows = by_input_name(self._rows(data, wanted)[0], wanted)
         return {name: np.asarray(values[:most_rows]) for name, values in rows.items() if name in wanted}
 
     @_in_turn
     def confusion(
-        self, data: Data, output: str | None = None, target: str | None = None, seed: int | None = None
+        self,
+        data: Data,
+        output: str | None = None,
+        target: str | None = None,
+        seed: int | None = None,
+        **form: Unpack[FormOptions],
     ) -> "Confusion":
         """Counts the rows by their true class, the input `target`, and by the class that `output` predicts."""
+        data = in_form(data, form)
         from backpass.confusion import count_confusion
 
         return count_confusion(self._run, self._rows(data)[0], self._encoding, output, target, checked_seed(seed))
@@ -282,9 +320,10 @@ class Model:
 
     @_in_turn
     def likelihood(
-        self, data: Data, chains: int = CHAINS, steps: int = STEPS, seed: int | None = None
+        self, data: Data, chains: int = CHAINS, steps: int = STEPS, seed: int | None = None, **form: Unpack[FormOptions]
     ) -> list[Likelihood]:
         """The mean log-probability of these rows under each energy that `cd` or `pcd` fits: exact where it can be."""
+        data = in_form(data, form)
         chains, steps = whole_number("chains", chains, 2), whole_number("steps", steps, 1)
         return self._built.energies.likelihood(self._rows(data)[0], chains, steps, checked_seed(seed))
 

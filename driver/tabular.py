@@ -2,20 +2,44 @@
 
 import math
 import sys
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from backpass import build
 from backpass.compiler import pipeline
 from backpass.compiler.open_sizes import OpenInput, SizesNeeded
 from backpass.compiler.pipeline import Request
 from backpass.runtime.core.errors import CompileError
-from backpass.runtime.tables.encoding import Declared, Encoding
-from backpass.runtime.tables.sources import is_table, open_table
+from backpass.runtime.core.functions import Array
+from backpass.runtime.core.lazy import Rows
+from backpass.runtime.core.order import kept_and_held
+from backpass.runtime.streaming import memory
+from backpass.runtime.streaming.file_array import ArrayWriter
+from backpass.runtime.streaming.holding import mapped_if_small
+from backpass.runtime.tables.encoding import Encoding
+from backpass.runtime.tables.sources import TableSource, is_table
 
 if TYPE_CHECKING:
     from backpass.compiler.ir.node import Node
+    from backpass.runtime.tables.encoder import Encoder
+    from backpass.runtime.tables.learn import Declared
     from backpass.runtime.tables.table import Table
+
+VALUES_AT_ONCE = 2**22
+FEWEST_MEASURED = 20  # rows
+
+
+@dataclass
+class Training:
+    """What decides the rows that a first table holds out. A sweep has several seeds, and several sets of constants."""
+
+    seeds: Sequence[int]
+    is_validated: bool  # by other data, so that none are held out
+    settings: Mapping[str, Any]
+    consts: Sequence[Mapping[str, str]] = field(default_factory=lambda: [{}])
 
 
 def tell(message: str) -> None:
@@ -23,7 +47,11 @@ def tell(message: str) -> None:
 
 
 def rows(
-    request: Request, data: Any, encoding: Encoding | None, wanted: Collection[str] | None = None
+    request: Request,
+    data: Any,
+    encoding: Encoding | None,
+    wanted: Collection[str] | None = None,
+    training: Training | None = None,
 ) -> tuple[Mapping[str, Any], Encoding | None]:
     """The data as arrays, and the encoding, which a table decides if there is none yet.
 
@@ -31,27 +59,81 @@ def rows(
     """
     if not is_table(data):
         return data, encoding
-    table = open_table(data)
     from backpass.runtime.tables import summary
-    from backpass.runtime.tables.encode import encode
-    from backpass.runtime.tables.learn import learn
+    from backpass.runtime.tables.encoder import Encoder
 
-    if encoding is None:
-        inputs = [each for each in _declared(request) if wanted is None or each.name in wanted or _is_in(table, each)]
-        tell(summary.heading(table))
-        encoding = learn(table, inputs, tell)
-        for line in summary.input_lines(encoding):
+    source = data if isinstance(data, TableSource) else TableSource(data)
+    if (key := None if wanted is None else frozenset(wanted)) not in source.encoded:
+        table = source.open(encoding, keeps_rows=wanted is not None)
+        if encoding is None:
+            encoding = _learned(request, table, wanted, training)
+            tell("\n".join(summary.first_table(table, encoding)))
+        encoder = Encoder(table, encoding, request.dtype, wanted)
+        source.encoded[key] = _arrays(encoder), encoding
+        for line in summary.remarks(encoder):
             tell(line)
-    return encode(table, encoding, request.dtype, tell, wanted), encoding
+    return source.encoded[key]
 
 
-def _is_in(table: "Table", each: Declared) -> bool:
+def _arrays(encoder: "Encoder") -> dict[str, Rows]:
+    """In memory if they fit, and otherwise in temporary files."""
+    table, width = encoder.table, 1 + sum(one.width for found in encoder.sources.values() for _, one in found)
+    if len(table.pieces) == 1 and memory.fits(table.rows * width * np.dtype(encoder.dtype).itemsize):
+        [arrays] = encoder.pieces(table.rows + 1)
+        return dict(arrays)
+    writers = {name: ArrayWriter() for name in encoder.sources}
+    for piece in encoder.pieces(max(VALUES_AT_ONCE // width, 1)):
+        for name, array in piece.items():
+            writers[name].append(array)
+    return mapped_if_small({name: writer.finished() for name, writer in writers.items()})
+
+
+def _learned(request: Request, table: "Table", wanted: Collection[str] | None, training: Training | None) -> Encoding:
+    from backpass.compiler.ir.program import inputs_of
+    from backpass.runtime.tables.learn import learn, measure
+
+    inputs = [each for each in _declared(request) if wanted is None or each.name in wanted or _is_in(table, each)]
+    encoding, usable = learn(table, inputs, tell)
+    share, features = 0.0, set[str]()
+    if training:
+        one_row = {
+            name: np.full(
+                (1, sum(one.width for one in each.fields)), len(encoding.labels.get(each.mapping or "", "0")) - 1
+            )
+            for name, each in encoding.inputs.items()
+        }
+        for consts in training.consts:
+            sized = replace(request, consts={**request.consts, **consts})
+            program = pipeline.elaborated(sized := replace(sized, consts=build.with_sizes(sized, one_row)))
+            if (holdout := training.settings.get("holdout")) is not None:
+                settings = {stage.name: build.as_sources({"holdout": holdout}) for stage in program.stages}
+                program = pipeline.elaborated(replace(sized, settings=settings))
+            share = max([share, *(stage.holdout for stage in program.stages if not training.is_validated)])
+            features |= {key.partition("/")[0] for key in inputs_of(*program.outputs.values())}
+    measure(table, encoding, _trained_on(usable, share, training.seeds if training else ()), features, request.dtype)
+    return encoding
+
+
+def _trained_on(count: int, share: float, seeds: Sequence[int]) -> Array:
+    """The rows that no seed holds out, or none of the first seeds if that would leave too few."""
+    trained = np.ones(count, bool)
+    for number, seed in enumerate(seeds if share and count > 1 else ()):
+        held = kept_and_held(count, share, seed)[1]
+        fewer = trained & np.resize(~np.isin(np.arange(held.period), held.pattern), count)
+        if number and fewer.sum() < FEWEST_MEASURED:
+            break
+        trained = fewer
+    return trained
+
+
+def _is_in(table: "Table", each: "Declared") -> bool:
     return each.rest or all(table.find(key) for key in each.columns or (each.name,))
 
 
-def _declared(request: Request) -> list[Declared]:
+def _declared(request: Request) -> list["Declared"]:
     from backpass.compiler.syntax import tree
     from backpass.compiler.syntax.qualifiers import read_qualifiers
+    from backpass.runtime.tables.learn import Declared
 
     try:
         types: dict[str, OpenInput] = {}
@@ -75,6 +157,7 @@ def _declared(request: Request) -> list[Declared]:
                     optional=words.optional,
                     columns=words.columns,
                     rest=words.rest,
+                    categories=words.categories,
                 )
             )
     return inputs

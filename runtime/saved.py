@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from backpass.runtime.atomic import StrPath, atomic_write
 from backpass.runtime.core.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # One entry holds everything: safetensors orders several at random, and equal runs should give equal files.
 METADATA_KEY = "backpass"
 FIELD_TYPES = {
@@ -93,11 +93,26 @@ def _read_fields(metadata: dict[str, str], path: StrPath) -> dict[str, Any]:
             f"{path} was saved by a newer Backpass (format {version}; this one reads {FORMAT_VERSION}); "
             "upgrade Backpass to load it"
         )
-    if version != FORMAT_VERSION or not all(
+    if version not in (1, FORMAT_VERSION) or not all(
         isinstance(description.get(key), kind) for key, kind in FIELD_TYPES.items()
     ):
         raise DataError(f"{path} is damaged: its metadata does not describe a model")
+    if version == 1 and description["table"]:
+        description["table"] = _table_from_format_1(description["table"], path)
     return {key: description[key] for key in FIELD_TYPES}
+
+
+def _table_from_format_1(table: dict[str, Any], path: StrPath) -> dict[str, Any]:
+    """It kept no form but the header, and no column's kind. Its reader took what was not Unicode for Windows-1252."""
+    try:
+        for each in table["inputs"].values():
+            for one in each["fields"]:
+                labels = one["categories"] if each["mapping"] is None else table["labels"][each["mapping"]]
+                one["kind"] = "text" if any(isinstance(label, str) for label in labels or ()) else "number"
+        table["form"] = {"header": table.pop("has_header"), "encoding": "windows-1252"}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{path} is damaged: it does not describe its table ({error})") from error
+    return table
 
 
 def _plain_value(value: object) -> object:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-CORE = "backpass.runtime.core"
+RUNTIME = "backpass.runtime"
 # Each one uses only those before it.
 MODULES = (
     "errors",
@@ -41,10 +41,10 @@ def free_names(tree: ast.AST) -> set[str]:
 
 
 @cache
-def _definitions() -> dict[str, Definition]:
+def _definitions(modules: tuple[str, ...] = ()) -> dict[str, Definition]:
     found: list[Definition] = []
-    for module in MODULES:
-        source = resources.files(CORE).joinpath(f"{module}.py").read_text("utf-8")
+    for module in (*(f"core.{module}" for module in MODULES), *modules):
+        source = resources.files(RUNTIME).joinpath(module.replace(".", "/") + ".py").read_text("utf-8")
         lines, previous_end = source.split("\n"), 0
         for statement in ast.parse(source).body:
             # From the end of the one before, so that comments and decorators come along.
@@ -57,7 +57,7 @@ def _definitions() -> dict[str, Definition]:
                     found.append(Definition(name, module, text, frozenset(free_names(statement))))
                 case ast.Import(names=[alias]):
                     found.append(Definition(alias.asname or alias.name, "", ast.unparse(statement), frozenset(), True))
-                case ast.ImportFrom(module=str(origin)) if not origin.startswith(CORE):
+                case ast.ImportFrom(module=str(origin)) if not origin.startswith(RUNTIME):
                     found += [Definition(alias.name, origin, "", frozenset(), True) for alias in statement.names]
     return {definition.name: definition for definition in found}
 
@@ -66,7 +66,7 @@ def import_lines(definitions: Iterable[Definition]) -> list[str]:
     plain, by_module = [], dict[str, list[str]]()
     for definition in definitions:
         if definition.module:
-            module = definition.module if definition.is_import else f"{CORE}.{definition.module}"
+            module = definition.module if definition.is_import else f"{RUNTIME}.{definition.module}"
             by_module.setdefault(module, []).append(definition.name)
         else:
             plain.append(definition.text)
@@ -75,9 +75,9 @@ def import_lines(definitions: Iterable[Definition]) -> list[str]:
     ]
 
 
-def runtime_for(code: str, embed: bool) -> tuple[list[str], list[str]]:
-    """The import lines and the definitions that give `code` the runtime's names."""
-    definitions = _definitions()
+def runtime_for(code: str, embed: bool, modules: tuple[str, ...] = ()) -> tuple[list[str], list[str]]:
+    """The import lines and the definitions that give `code` the runtime's names, with those of further `modules`."""
+    definitions = _definitions(modules)
     needed = free_names(ast.parse(code)) & definitions.keys()
     waiting = list(needed) if embed else []
     while waiting:

@@ -1,4 +1,4 @@
-"""What follows an input's type: `optional`, and the columns of a table that it is `from`."""
+"""What follows an input's type: `optional`, the columns of a table that it is `from`, and which are a `category`."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ class Qualifiers:
     optional: bool
     columns: tuple[str | int, ...] = ()  # by name or position; with `rest`, those to leave out
     rest: bool = False
+    categories: tuple[str | int, ...] = ()
 
 
 def read_qualifiers(words: list[tree.Name]) -> Qualifiers:
@@ -21,11 +22,13 @@ def read_qualifiers(words: list[tree.Name]) -> Qualifiers:
     if not words:
         return Qualifiers(optional)
     _expect(words[0], "from", "optional")
+    end = next((at for at, word in enumerate(words) if word.text == "category"), len(words))
+    words, categories = words[:end], _columns(words[end:])
     if len(words) < 2 or words[1].text != "rest":
-        return Qualifiers(optional, _columns(words))
+        return Qualifiers(optional, _columns(words), categories=categories)
     if len(words) > 2:
-        _expect(words[2], "except")
-    return Qualifiers(optional, _columns(words[2:]), rest=True)
+        _expect(words[2], "except", "category")
+    return Qualifiers(optional, _columns(words[2:]), True, categories)
 
 
 def _expect(word: tree.Name, expected: str, *others: str) -> None:
@@ -40,7 +43,7 @@ def _columns(words: list[tree.Name]) -> tuple[str | int, ...]:
     remaining = iter(words)
     for before in remaining:
         if columns:
-            _expect(before, ",")
+            _expect(before, ",", "category")
         word = next(remaining, before)
         sign, word = (-1, next(remaining, word)) if word.text == "-" else (1, word)
         if word.text.startswith('"') and sign > 0:

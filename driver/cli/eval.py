@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         check_output(args.confusion, args)
         check_confusion_file(args.confusion)
     model, seed = load_for_inference(args)
-    data, _ = model._rows(load_data(args.data, model.inputs))  # a table is encoded, and remarked on, only once
+    data = load_data(args, model.inputs)
     values = model.evaluate(data, seed=seed)
     likelihoods = model.likelihood(data, seed=seed, **annealing) if args.likelihood else []
     output, target = args.compare or (None, None)

@@ -44,7 +44,7 @@ def read_with_data(args: argparse.Namespace) -> tuple[Program, Mapping[str, Any]
     from backpass.cli.paths import load_data
 
     request = Request(program.source, program.filename, build.as_sources(program.consts), dtype=program.dtype)
-    arrays, _ = tabular.rows(request, load_data(args.data), program.encoding)
+    arrays, _ = tabular.rows(request, load_data(args), program.encoding)
     return replace(program, consts=build.with_sizes(request, arrays)), arrays
 
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from backpass import build, tabular
+from backpass.cli import options
 from backpass.cli.paths import check_output, load_data
 from backpass.cli.printing import print_table, tell
 from backpass.compiler.pipeline import Request
@@ -23,6 +24,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--download", action="store_true", help="download Fashion-MNIST (31 MB), if it is needed and not here")
     add("--target", metavar="COLUMN", help="the table's column to predict, by name or position")
     add("--task", choices=["classifier", "regressor"], help="default: by what the target holds")
+    add(
+        "--except", dest="excepted", action="append", default=[], metavar="COLUMN", help="leave it out; may be repeated"
+    )
+    add("--category", action="append", default=[], metavar="COLUMN", help="its numbers are codes; may be repeated")
+    options.add_form(parser)
     add("-o", "--output", metavar="FILE", help="default: the example's or the table's name, with .nn")
     add("--force", action="store_true", help="replace files that exist")
 
@@ -30,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.example == "table":
         return _for_table(args)
-    if args.target or args.task:
-        raise Error("--target and --task are for `backpass new table`")
+    if args.target or args.task or args.excepted or args.category or options.form(args):
+        raise Error("--target, --task, --except, --category and a table's form are for `backpass new table`")
     files = (file for file in recipes.EXAMPLES.iterdir() if file.name.endswith(".nn"))
     sources = dict(sorted((file.name.removesuffix(".nn"), file.read_text("utf-8")) for file in files))
     if args.example is None:
@@ -102,14 +108,17 @@ def _for_table(args: argparse.Namespace) -> int:
     check_output(output, args)
     if os.path.isfile(output) and not args.force:
         raise Error(f"{output} exists; replace it with --force, or choose another name with -o")
-    table = load_data(args.data)
+    table = load_data(args)
     if isinstance(table, dict):
         raise DataError(f"{data} holds arrays, not a table; for a model of arrays to edit, run: backpass new digits")
-    from backpass.first_model import first_model  # needs the libraries that opening the table has just found
+    from backpass.first_model import first_model
 
-    request = Request(first_model(table, args.target, args.task, tell), output)
+    request = Request(first_model(table.open(), args.target, args.task, args.excepted, args.category, tell), output)
     build.with_sizes(request, tabular.rows(request, table, None)[0])  # what training would refuse, refuse now
     with atomic_write(output) as file:
         file.write(request.source.encode())
-    print(f"wrote {output}; to train it: {command_line(['backpass', 'train', output, '--data', data])}")
+    form = options.form(args)
+    again = ["--header" if form.pop("header") else "--no-header"] if "header" in form else []
+    again += [f"--missing={word}" for word in form.pop("missing", [])] + [f"--{key}={form[key]}" for key in form]
+    print(f"wrote {output}; to train it: {command_line(['backpass', 'train', output, '--data', data, *again])}")
     return 0

@@ -40,6 +40,23 @@ def add_data(
         metavar="DATA",
         help=f"{purpose}: a table (CSV, TSV, Parquet, xlsx), FILE.npz, or NAME=FILE (.npy or IDX) for each input",
     )
+    if flag == "--data":
+        add_form(parser)
+
+
+def add_form(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "a table's form", "by default what the table shows, or else the model's"
+    ).add_argument
+    add("--separator", metavar="MARK", help="what stands between cells: one character, `tab` or `space`")
+    add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="of text that is not Unicode, as in windows-1252")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has the columns' names")
+    add("--missing", action="append", metavar="WORD", help="a further word or number for a gap; may be repeated")
+
+
+def form(args: argparse.Namespace) -> dict[str, Any]:
+    return given(args, "separator", "decimal", "encoding", "header", "missing")
 
 
 @contextmanager

@@ -6,22 +6,21 @@ import os
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from backpass.cli.options import form
 from backpass.runtime.atomic import StrPath, check_writable
 from backpass.runtime.core.errors import DataError, Error
 from backpass.runtime.files import Arrays, DataSource, read_data
-from backpass.runtime.tables.sources import open_table
-
-if TYPE_CHECKING:
-    from backpass.runtime.tables.table import Table
+from backpass.runtime.tables.sources import TableSource
 
 SWEEP_RECORD = ".sweep"  # follows the name of a sweep's output
 
 
-def load_data(arguments: list[str], inputs: Collection[str] | None = None) -> "Arrays | Table":
+def load_data(
+    args: argparse.Namespace, inputs: Collection[str] | None = None, option: str = "data"
+) -> Arrays | TableSource:
     """An archive may hold more than the model needs, but a file that is given by name must be an input's."""
-    sources = [DataSource.parse(argument) for argument in arguments]
+    sources = [DataSource.parse(argument) for argument in getattr(args, option)]
     for source in sources:
         if inputs is not None and source.input_name and unicodedata.normalize("NFKC", source.input_name) not in inputs:
             raise DataError(f"the model has no input '{source.input_name}'; it has {', '.join(inputs) or 'none'}")
@@ -29,7 +28,9 @@ def load_data(arguments: list[str], inputs: Collection[str] | None = None) -> "A
         if source.is_table():
             if len(sources) > 1:
                 raise DataError(f"{source.path} is a table, which gives all the inputs; give no other file with it")
-            return open_table(source.path, source.sheet)
+            return TableSource(source.path, source.sheet, **form(args))
+    if option == "data" and form(args):
+        raise DataError(f"--{next(iter(form(args)))} is for a table, and --data names arrays")
     return read_data(sources)
 
 

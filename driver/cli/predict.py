@@ -1,6 +1,11 @@
 """`backpass predict`."""
 
 import argparse
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from backpass.cli import options
 from backpass.cli.models import load_for_inference
@@ -9,6 +14,9 @@ from backpass.cli.results import add_destination, check_destination, write_resul
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.images import MOST_IMAGES
 from backpass.runtime.predictions import Outputs
+
+if TYPE_CHECKING:
+    from backpass.runtime.tables.table import Column
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,17 +32,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     check_destination(args)
     model, seed = load_for_inference(args)
-    data = load_data(args.data, model.inputs)
+    data = load_data(args, model.inputs)
     if args.keep and isinstance(data, dict):
         raise DataError("--keep copies a column, so the data must be a table")
-    kept = [] if isinstance(data, dict) else [data.chosen(key).as_written() for key in args.keep]
+    kept: dict[str, Iterator[str]] = {}
 
     def with_copies(outputs: Outputs) -> Outputs:
         if not outputs:
             raise DataError(f"{args.model} has no output that these inputs give; `backpass check` lists its outputs")
+        if not (kept or isinstance(data, dict)):  # by now the model has opened the table, in the form that it knows
+            kept.update({column.name: _as_written(column) for column in map(data.open().chosen, args.keep)})
         rows = max(map(len, outputs.values()))
-        return {"given_" * (cells.name in outputs) + cells.name: cells.take(rows) for cells in kept} | dict(outputs)
+        copies = {name: np.array(list(islice(cells, rows)), np.str_) for name, cells in kept.items()}
+        return {"given_" * (name in outputs) + name: cells for name, cells in copies.items()} | dict(outputs)
 
     pieces = map(with_copies, model.predict_pieces(data, seed=seed))
     write_results(args, pieces, model.inputs, model.score_names, lambda name: model.arrays(data, [name], MOST_IMAGES))
     return 0
+
+
+def _as_written(column: "Column") -> Iterator[str]:
+    return (cell for part in column.parts() for cell in part.cells.written())

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     output = world().from_first(args.output or fresh_name(args.model))
     record, is_taken = _make_room(args, output)
     inputs = _inputs(args)
-    data, valid = load_data(args.data, inputs), load_data(args.valid, inputs)
+    data, valid = load_data(args, inputs), load_data(args, inputs, "valid")
     name_device(args, find_device(args.device))
     signals, is_quiet = Interruptible(), not sys.stderr.isatty()
     try:

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         command = resumed_command(read_saved(output), args, command)
     tracking = Tracking(args, output, command, is_resumed)
     model = backpass.load(output, args.device, schedule=args.schedule) if is_resumed else load_model(args, args.seed)
-    data, valid = load_data(args.data, model.inputs), load_data(args.valid, model.inputs)
+    data, valid = load_data(args, model.inputs), load_data(args, model.inputs, "valid")
     name_device(args, model.device)
     checkpoints = Checkpoints(model, output, command, is_taken=args.force or is_resumed)
     is_first = world().rank == 0

@@ -9,8 +9,8 @@ import numpy as np
 
 from backpass.built import Built
 from backpass.compiler import pipeline
-from backpass.compiler.exporting import exported_module, prediction_only
-from backpass.compiler.ir.program import inputs_of, variables_of
+from backpass.compiler.exporting import exported_module, inputs_read, prediction_only
+from backpass.compiler.ir.program import variables_of
 from backpass.export.onnx_file import onnx_bytes
 from backpass.export.weights import weights_bytes
 from backpass.runtime.atomic import StrPath, atomic_write
@@ -66,10 +66,11 @@ def _prediction(built: Built, encoding: Encoding | None, outputs: list[str], as_
     if encoding:
         classes = {name: np.arange(run.spec.outputs[name].classes) for name in outputs if name in encoding.outputs}
         labels = encoding.with_labels(classes)
-        read = {key.partition("/")[0] for key in inputs_of(*derived.predict.roots)}
-        inputs = {name: each for name, each in encoding.to_json()["inputs"].items() if name in read}
-        scores = {name: names for name, names in encoding.score_names().items() if name in outputs}
-        table = {"inputs": inputs, "labels": encoding.labels, "scores": scores}
+        table = encoding.to_json()
     if as_onnx:
+        if encoding:
+            inputs = {name: each for name, each in table["inputs"].items() if name in inputs_read(derived)}
+            scores = {name: names for name, names in encoding.score_names().items() if name in outputs}
+            table = {"inputs": inputs, "labels": encoding.labels, "scores": scores}
         return onnx_bytes(built.request, derived, values, labels, table)
     return exported_module(built.request, derived, values, labels, table).encode()

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from backpass.compiler.diagnostics import printable
+from backpass.compiler.exporting import inputs_read
 from backpass.compiler.ir.leaves import Uniform
 from backpass.compiler.ir.node import topological
-from backpass.compiler.ir.program import Routine, inputs_of
+from backpass.compiler.ir.program import Routine
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.pipeline import Request
 from backpass.runtime.core.errors import Error
@@ -34,7 +35,7 @@ def onnx_bytes(
     with needing("onnx", "writing an ONNX file"):
         from backpass.compiler.onnx_target.model import onnx_model
 
-    read = {key.partition("/")[0] for key in inputs_of(*derived.predict.roots)}
+    read = inputs_read(derived)
     inputs = {name: node for name, node in derived.program.inputs.items() if name in read}
     name = printable(Path(request.filename).stem) or "model"
     model = onnx_model(name, replace(derived.program, inputs=inputs), derived.predict, values, labels)

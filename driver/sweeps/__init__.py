@@ -7,7 +7,7 @@ from typing import Any
 
 from backpass import build
 from backpass.compiler.pipeline import Request
-from backpass.intake import Data, Values
+from backpass.intake import Data, Values, with_form_taken
 from backpass.model import Model
 from backpass.runtime.atomic import StrPath
 from backpass.runtime.core.errors import Error
@@ -49,6 +49,7 @@ def sweep(
     """
     if minimize and maximize:
         raise Error("a sweep is ranked by one result: give minimize or maximize, not both")
+    data, valid = with_form_taken(data, valid, settings)
     goal, found, seeds = Goal(maximize or minimize or "loss", bool(maximize)), find_device(device), seeds_of(seeds)
     ledger = Ledger(points_of(grid or {}, consts or {}, len(seeds)), seeds, goal)
     request = Request(*_source(model), build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))

@@ -33,7 +33,9 @@ class Plan:
     ) -> None:
         self.request, self.ledger = request, ledger
         self.loop_settings, self.settings = split_settings(settings)
-        arrays, self.encoding = arrays_of(self._at(0), data, None)
+        points = [build.as_sources(point) for point in ledger.points]
+        training = tabular.Training(ledger.seeds, valid is not None, settings, points)
+        arrays, self.encoding = arrays_of(self._at(0), data, None, training=training)
         held_out = validation_arrays(self._at(0), valid, self.encoding)
         try:
             builds = self._builds()

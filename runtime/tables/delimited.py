@@ -1,132 +1,139 @@
 """CSV and its relatives."""
 
 import codecs
-import csv
 import io
 import itertools
+import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO
 
-import clevercsv
 import numpy as np
 import polars as pl
-from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from backpass.runtime.core.errors import DataError
-from backpass.runtime.tables.keeping import Keep, in_memory, on_disk
-from backpass.runtime.tables.layout import SAMPLE_ROWS, table_from
-from backpass.runtime.tables.spelling import counted
+from backpass.runtime.tables.encoding import Encoding, Form
+from backpass.runtime.tables.grid import PADDING, Grid, Keeper
+from backpass.runtime.tables.layout import COMMENT, table_from
+from backpass.runtime.tables.spelling import read_number
 from backpass.runtime.tables.table import Table
 
-ENCODINGS = ["utf-8", "windows-1252"]  # unless a byte-order mark says otherwise
-SEPARATORS = [",", ";", "\t", "|"]
-SNIFFED_BYTES = 1 << 14
+SEPARATORS = "\t;|,"  # the rarest in a cell comes first
+SNIFFED = 1 << 14
 PIECE_BYTES = 1 << 22
 LONGEST_ROW = 1 << 24
+QUOTED = r'"(?:[^"]|"")*'
 ONE_NAME_ABOVE_NUMBERS = re.compile(r"[^\W\d][^,;\t|\n]*(?:\n+-?\d+(?:,\d+)?)+\n*")
 
 
-def as_utf8(name: str, raw: bytes) -> bytes:
-    text = UnicodeDammit(raw, user_encodings=ENCODINGS).unicode_markup
-    if text is None:
-        raise _no_text(name)
-    return text.replace("\r\n", "\n").replace("\r", "\n").encode()
+class UndecodableError(DataError):
+    pass
 
 
-def _no_text(name: str) -> DataError:
-    return DataError(f"{name} is neither an array nor a table in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+def read_delimited(name: str, stream: IO[bytes], form: Form, known: Encoding | None, is_long: bool) -> Table:
+    """Bytes do not tell one code page from another, so any but Unicode's must have been named, now or in training."""
+
+    def read(encoding: str) -> Table:
+        texts, head = _texts(name, stream, encoding, PIECE_BYTES if is_long else -1), list[str]()
+        while sum(map(len, head)) < SNIFFED and (text := next(texts, None)) is not None:
+            head.append(text)
+        separator = form.separator or _separator("".join(text[:SNIFFED] for text in head)[:SNIFFED], known)
+        grids = _grids(name, itertools.chain(head, texts), separator)
+        return table_from(name, grids, replace(form, separator=separator, encoding=encoding), known, Keeper(is_long))
+
+    try:
+        return read(form.encoding or json.detect_encoding(stream.read(4)).removesuffix("-sig"))
+    except UndecodableError:
+        if form.encoding or not (known and known.form.encoding) or "utf" in known.form.encoding.lower():
+            raise
+        return read(known.form.encoding)
 
 
-def read_delimited(name: str, text: bytes) -> Table:
-    return _read_pieces(name, lambda: iter([text]), in_memory)
-
-
-def read_long_delimited(name: str, stream: IO[bytes]) -> Table:
-    """Like `as_utf8` and `read_delimited`, with no more than a piece of the text in memory."""
+def _texts(name: str, stream: IO[bytes], encoding: str, size: int) -> Iterator[str]:
+    """The last one ends with a line break."""
     stream.seek(0)
-    head = stream.read(SNIFFED_BYTES)
-    unmarked, marked_as = EncodingDetector.strip_byte_order_mark(head)
-    start = len(head) - len(unmarked)
-    with suppress(UnicodeDecodeError):
-        return _read_pieces(name, lambda: _texts(stream, start, marked_as or ENCODINGS[0], "strict"), on_disk())
-    return _read_pieces(name, lambda: _texts(stream, start, ENCODINGS[1], "replace"), on_disk())
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    line, is_last = 1, False
+    while not is_last:
+        try:
+            text = decoder.decode(raw := stream.read(size), is_last := len(raw) != size)
+        except UnicodeError as error:
+            line += raw[: getattr(error, "start", 0)].count(b"\n")
+            raise UndecodableError(
+                f"{name}, line {line} is not text in {encoding}; save the table as UTF-8, or name its code page, "
+                "as in --encoding windows-1252 (Western Europe and the Americas) or --encoding windows-1251 (Cyrillic)"
+            ) from error
+        del raw
+        line += text.count("\n")
+        yield text.lstrip("\ufeff") + "\n" * is_last
 
 
-def _texts(stream: IO[bytes], start: int, encoding: str, errors: str) -> Iterator[bytes]:
-    """Pieces in UTF-8 that end where a row does, which is outside quotes."""
-    stream.seek(start)
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
-    rest = b""
-    while raw := stream.read(PIECE_BYTES):
-        text = rest + decoder.decode(raw).encode()
-        end, quotes = len(text), text.count(b'"')
-        while end and (quotes % 2 or text[end - 1 : end] != b"\n"):
-            earlier = text.rfind(b"\n", 0, end - 1) + 1
-            end, quotes = earlier, quotes - text.count(b'"', earlier, end)
-        if len(rest := text[end:]) > LONGEST_ROW:
-            raise csv.Error(f"a row has more than {LONGEST_ROW:,} bytes")
-        yield text[:end]
-    yield rest + decoder.decode(b"", final=True).encode()
-
-
-def _read_pieces(name: str, texts: Callable[[], Iterator[bytes]], keep: Keep) -> Table:
-    head = b""
-    for text in texts():
-        if (head := head + text).find(b"\n", SNIFFED_BYTES) >= 0:
+def _grids(name: str, texts: Iterable[str], separator: str) -> Iterator[Grid]:
+    first, rest = 1, ""
+    for text in texts:
+        text = rest + text
+        grid, unfinished = _split(text[: (end := text.rfind("\n") + 1)], separator, first)
+        first, rest = first + len(grid.starts), unfinished + text[end:]
+        yield grid
+        if len(rest) > LONGEST_ROW:
             break
-    if head.count(b"\0", 0, 100) > 25:
-        raise _no_text(name)
-    separator = _separator(head[: head.find(b"\n", SNIFFED_BYTES) + 1 or len(head)].decode().replace("\0", ""))
-    width = max(map(len, itertools.islice(_records(texts(), separator), SAMPLE_ROWS)), default=0)
-    # A header of our own makes every row data, and its spare column catches a row that is too long.
-    header = separator.join(map(str, range(width + 1))).encode() + b"\n"
-    grids = (
-        pl.read_csv(header + text, separator=separator, infer_schema=False, truncate_ragged_lines=True)
-        for text in texts()
-    )
-    table = table_from(name, grids, separator == ";", keep)
-    last = table.columns[-1]
-    if (table.has_header and not last.is_named) or any(part.cells.null_count() for part in last.parts()):
-        _refuse_ragged(table, map(len, _records(texts(), separator)), keep)
-    return table
+    if rest:
+        raise DataError(f"{name}, row {first} has a quote that is never closed, or more than {LONGEST_ROW:,} letters")
 
 
-def _separator(sample: str) -> str:
+def _split(text: str, separator: str, first: int = 1) -> tuple[Grid, str]:
+    """The rows of whole lines, and the text of a last one whose quote is still open.
+
+    A quote counts only around a whole cell, so that an inch mark is a letter like any other.
+    """
+    unfinished, ending = "", f"\\x{{{ord(separator):x}}}\n"
+    if separator == " ":
+        tokens = pl.Series([text]).str.extract_all(r'(?:"[^"\n]*"|(?:# +)?[^ \t\n]+)[ \t]*\n?|\n')[0]
+    elif '"' in text:
+        tokens = pl.Series([text]).str.extract_all(rf' *{QUOTED}(?:" *[{ending}]|\z)|[^{ending}]*[{ending}]')[0]
+    else:
+        tokens = pl.Series([text.replace("\n", "\n" + separator)]).str.split(separator)[0][:-1]
+    ends = np.flatnonzero(tokens.str.ends_with("\n")) + 1
+    starts = np.append(0, ends)[:-1]
+    if separator != " " and tokens[-1:].str.contains(f"^ *{QUOTED}$").any():
+        unfinished, tokens = "".join(tokens[starts[-1] :]), tokens[: starts[-1]]
+        starts, ends = starts[:-1], ends[:-1]
+    cells = tokens.str.strip_chars(PADDING + separator)
+    lengths = (ends - starts) * ((ends - starts > 1) | (cells.gather(starts) != "").to_numpy())
+    if '"' in text:
+        inside = pl.first().str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+        is_quoted = pl.first().str.starts_with('"') & pl.first().str.ends_with('"')
+        cells = cells.to_frame().select(pl.when(is_quoted).then(inside.str.strip_chars(PADDING)).otherwise(pl.first()))[
+            :, 0
+        ]
+    return Grid(first, cells, starts, lengths), unfinished
+
+
+def _separator(sample: str, known: Encoding | None) -> str:
+    """The one that cuts the most rows alike. Spaces count only between numbers, and where no other does as well."""
+    sample = "".join(f"{line}\n" for line in sample.split("\n")[:-1] or [sample] if not re.match(COMMENT, line))
+    saved, evenness, words = known and known.form.separator, {}, {}
     if "," in sample and ONE_NAME_ABOVE_NUMBERS.fullmatch(sample):
         return ";"  # its commas are decimal marks
-    dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS) if sample.strip() else None
-    return (dialect and dialect.delimiter) or ","
+    if saved and known and len(known.columns) == 1 and saved not in sample and not sample[:1].isalpha():
+        return saved
+    for separator in dict.fromkeys(f"{SEPARATORS} {saved or ''}"):
+        grid = _split(sample * (separator in sample), separator)[0]
+        lengths = grid.lengths[grid.lengths > 0]
+        if (lengths > 1).sum() > len(lengths) / 2:
+            evenness[separator] = max(Counter(lengths[lengths > 1].tolist()).values()) / len(lengths)
+            are_words = [not (read_number(cell, ".") or read_number(cell, ",")) for cell in grid.texts if cell]
+            words[separator] = sum(are_words) if separator != " " or not all(are_words) else np.inf
+    spaced = evenness.pop(" ", 0)
+    best = max(evenness, key=lambda separator: (evenness[separator], separator == saved), default=None)
+    if best is None and spaced and (saved == " " or (spaced > 0.9 and words[" "] < np.inf and _is_spaced(sample))):
+        return " "
+    return " " if best == "\t" and spaced >= evenness[best] and words[" "] < words[best] else best or saved or ","
 
 
-def _records(texts: Iterable[bytes], separator: str) -> Iterator[list[str]]:
-    lines = (io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="") for text in texts)
-    return csv.reader(itertools.chain.from_iterable(lines), delimiter=separator)
-
-
-def _refuse_ragged(table: Table, all_lengths: Iterator[int], keep: Keep) -> None:
-    """Once a row has lost or gained a cell, nothing says which of its values are in the wrong column."""
-    kept, counts, done = [], Counter[int](), 0
-    for numbers in table.row_numbers if table.rows else []:
-        rows = numbers().to_numpy()
-        lengths = np.fromiter(itertools.islice(all_lengths, rows[-1] - done), np.int32)
-        lengths, done = np.take(lengths, rows - 1 - done, mode="clip"), rows[-1]
-        kept.append(keep(pl.Series(lengths)))
-        counts.update(dict(enumerate(np.bincount(lengths).tolist())))
-    named = sum(column.is_named for column in table.columns)
-    usual = named if counts[named] else max(max(sorted(counts), key=counts.__getitem__, default=0), named)
-    for last, numbers, piece in zip(table.columns[-1].parts(), table.row_numbers, kept, strict=False):
-        lengths = piece().to_numpy()
-        odd = (lengths < usual) | ((lengths > usual) & last.cells.is_not_null().to_numpy())
-        if table.columns[-1].is_named:
-            odd &= lengths < named
-        if odd.any():
-            row = int(odd.argmax())
-            is_long = lengths[row] > usual
-            advice = "put quotes around a cell that holds the separator" if is_long else "complete or delete it"
-            raise DataError(
-                f"{table.name}, row {numbers()[row]} has {counted(int(lengths[row]), 'cell')}, but the table has "
-                f"{counted(usual, 'column')}; {advice}"
-            )
+def _is_spaced(sample: str) -> bool:
+    """Not one column of such cells as `5 kg` below one name."""
+    lines = sample.strip().split("\n")
+    return len(lines[0].split()) > 1 or len(lines[-1].split()) > 2

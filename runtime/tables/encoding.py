@@ -1,4 +1,4 @@
-"""What a model asks of a table, and what its first table fixes for all later ones."""
+"""What a model's first table fixes for all later ones."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -9,34 +9,38 @@ from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 
 #: None is the class of the empty cells, where they have one.
-Label = str | int | float | bool | None
+Label = str | int | float | None
+#: How many values each cycle of a date adds to its trend.
+CYCLE_WIDTHS = {"season": 2, "weekday": 7, "hour": 2}
 
 
-@dataclass(frozen=True)
-class Declared:
-    """An input, as the model's source has it."""
+@dataclass
+class Form:
+    """How a table is written. None leaves it open."""
 
-    name: str
-    kind: str  # "real", "binary" or "class"
-    cells: int | None  # in a row; None where the data decides
-    classes: int | None
-    mapping: str  # the name of its labels, which several inputs may share
-    optional: bool
-    columns: tuple[str | int, ...]  # with `rest`, those to leave out
-    rest: bool
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    missing: list[str] = field(default_factory=list)  # beside the usual words
 
 
 @dataclass
 class Field:
-    """One column's part in an input: a number, one-hot categories, or a class."""
+    """One column's part in an input: a number, a date's features, one-hot categories, or a class."""
 
     column: str
-    fill: float = 0  # the mean, or the commonest class
+    kind: str = "number"  # or "date", "duration" or "text"
+    style: str = ""  # a number's decimal mark, a date's order, or "m:ss"; empty if no cell showed it
+    unit: str = ""
+    origin: float = 0  # is subtracted from each value
+    fill: float = 0  # the mean of what that leaves, or the commonest class
     categories: list[Label] | None = None
+    cycles: list[str] = field(default_factory=list)
 
     @property
     def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories)
+        return 1 + sum(map(CYCLE_WIDTHS.__getitem__, self.cycles)) if self.categories is None else len(self.categories)
 
 
 @dataclass
@@ -51,7 +55,7 @@ class InputEncoding:
 @dataclass
 class Encoding:
     columns: list[str]  # all of the first table's, in its order
-    has_header: bool
+    form: Form
     inputs: dict[str, InputEncoding]
     labels: dict[str, list[Label]]
     outputs: dict[str, str] = field(default_factory=dict)  # the mapping of an output that is a class
@@ -67,17 +71,22 @@ class Encoding:
                 name: InputEncoding(**each | {"fields": [Field(**one) for one in each["fields"]]})
                 for name, each in saved["inputs"].items()
             }
-            return replace(cls(**saved), inputs=inputs)
+            return replace(cls(**saved), form=Form(**saved["form"]), inputs=inputs)
         except (KeyError, TypeError, AttributeError) as error:
             raise DataError(f"the saved model is damaged: it does not describe its table ({error})") from error
 
     @property
+    def fields(self) -> list[Field]:
+        return [one for each in self.inputs.values() for one in each.fields]
+
+    @property
     def is_plain(self) -> bool:
         """Whether every cell reaches the model as the number that it is."""
-        fields = (one for each in self.inputs.values() for one in each.fields)
-        return all(one.categories is None for one in fields) and all(
-            labels == list(range(len(labels))) for labels in self.labels.values()
-        )
+        are_numbers = all(one.categories is None and one.kind == "number" and not one.origin for one in self.fields)
+        return are_numbers and all(labels == list(range(len(labels))) for labels in self.labels.values())
+
+    def labels_of(self, each: InputEncoding, one: Field) -> list[Label] | None:
+        return one.categories if each.mapping is None else self.labels[each.mapping]
 
     def with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
         return {

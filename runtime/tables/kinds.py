@@ -1,67 +1,148 @@
 """Decides what a column holds."""
 
+import math
 import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
-from backpass.runtime.tables.column import Column
-from backpass.runtime.tables.spelling import quoted
+from backpass.runtime.core.errors import DataError
+from backpass.runtime.core.functions import Array
+from backpass.runtime.tables.encoder import DAY
+from backpass.runtime.tables.encoding import Field, Label
+from backpass.runtime.tables.spelling import SYMBOLS, quoted, read_date, read_duration, read_number
+from backpass.runtime.tables.table import Column
 
 FEW_VALUES = 20
 MOST_CATEGORIES = 1000
-DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[^\W\d]{3,})[-/. ]\d{1,4}([T ].*)?|[^\W\d]{3,} \d{1,2}, \d{4}|\d{1,2}:\d\d.*")
-KEPT_SPELLING = r"(?i)^(0[0-9]|true$|false$|-?[0-9]{16,}$)"
-QUANTITY = re.compile(r"[-+(]?[$€£¥]?\s?[-+]?\d[\d.,\s]*([-)%$€£¥]|[^\d\s]{1,5})?")
+CODE = r"^0[0-9]+$"  # such as a postcode
+KEPT_SPELLING = r"(?i)^(0[0-9]|true$|false$|-?[0-9]{16,}$|\(|.+-$)"
+TEXT = Field("", "text")
+
+
+def counts(column: Column, field: Field, kept: Sequence[Array] = (), most: float = math.inf) -> Counter[Label]:
+    """Of each label in the rows that are `kept`, or in all, and under None of the gaps.
+
+    It stops after the piece that brings more than `most` labels.
+    """
+    found: Counter[Label] = Counter()
+    for number, part in enumerate(column.parts()):
+        labels, codes = part.labels(field)
+        for label, count in zip(labels, np.bincount(codes[kept[number]] if kept else codes).tolist(), strict=False):
+            found[label] += count
+        if len(found) - 1 > most:
+            break
+    return +found
+
+
+def values_of(column: Column, field: Field = TEXT, most: int = MOST_CATEGORIES) -> list[Label]:
+    """Its different labels: all of them, or else more than `most`."""
+    return [label for label in counts(column, field, most=most) if label is not None]
 
 
 def is_empty(column: Column) -> bool:
-    return column.tally == (0, 0)
+    return column.tally(_number(column)) == (0, 0)
 
 
-def holds_numbers(column: Column) -> bool:
-    """For a feature. Words among numbers are mistakes, unless they are a regular part of a scale: 1, 2, 3+."""
-    numbers, words = column.tally
-    if not words or numbers < words:
-        return not words
-    return words < max(2, 0.05 * numbers) or len(column.values(False, FEW_VALUES)) > FEW_VALUES
+def _number(column: Column) -> Field:
+    return Field(column.name, style=column.table.form.decimal or column.mark.strip("?"))
 
 
-def has_numeric_labels(column: Column) -> bool:
-    """Labels may be anything, so only a rare word among numbers is a mistake. 007 and `true` keep their spelling."""
-    numbers, words = column.tally
-    if words and (numbers < FEW_VALUES or words > max(1, numbers / 100)):
-        return False
-    return not any(part.cells.cast(pl.String).str.contains(KEPT_SPELLING).any() for part in column.parts())
+def quantity(column: Column, must_be_one: bool = False) -> Field | None:
+    """How it reads as numbers, dates or durations, unless it holds categories.
+
+    Words among those are mistakes, unless they are a regular part of a scale: 1, 2, 3+.
+    """
+    field, is_few = _number(column), False
+    if column.tally(field)[1]:
+        sample = [
+            str(label) for label in values_of(column)[: MOST_CATEGORIES + 1] if not column.table.is_gap(str(label))
+        ]
+        field, is_few = _likeliest(field, sample, must_be_one), len(sample) <= FEW_VALUES and not must_be_one
+        tallies = [
+            column.tally(replace(field, style=style))
+            for style in {field.style, "mdy" * (field.kind == "date") or field.style}
+        ]
+        read, words = max(tallies)
+        if words and (read < words or (is_few and words >= max(2, 0.05 * read))):
+            return None
+    if field.kind == "number" and not must_be_one and column.count(CODE):
+        return None
+    try:
+        field = column.as_read(field)
+    except DataError:
+        if field.kind == "date" and is_few:
+            return None
+        raise
+    if field.kind == "date":
+        has_hours = any((part.parse(field)[0] % DAY > 0).any() for part in column.parts())
+        return replace(field, cycles=[] if must_be_one else ["season", "weekday", *["hour"] * has_hours])
+    return field
 
 
-def counts_rows(column: Column) -> bool:
-    """Whether it is 1, 2, 3 and so on, which says nothing but where a row stands."""
-    numbers, words = column.tally
-    if numbers <= FEW_VALUES or words:
-        return False
-    last = np.empty(0)
+def _likeliest(number: Field, sample: list[str], must_be_one: bool) -> Field:
+    """The reading that suits most of these different cells. A few sizes, such as 5kg and 15kg, are no quantity."""
+    units = Counter(found[1] for cell in sample if (found := read_number(cell, number.style or ".")))
+    dates = sum(any(read_date(cell, order) is not None for order in ("dmy", "mdy")) for cell in sample)
+    if dates > len(sample) / 2:
+        return Field(number.column, "date")
+    unit = max(units.keys() - {""}, key=lambda unit: (units[unit], unit), default="")
+    is_measured = units[unit] > 0.9 * units.total() and (must_be_one or len(sample) > FEW_VALUES)
+    if units.total() > len(sample) / 2 and (is_measured or set(unit) & set(SYMBOLS)):
+        return replace(number, unit=unit)
+    durations = sum(read_duration(cell, "") is not None for cell in sample)
+    if durations > max(len(sample) / 2, units[unit]):
+        colons = {cell.count(":") for cell in sample}
+        return Field(number.column, "duration", "m:ss" * (colons >= {1, 2}))
+    return number
+
+
+def label_field(column: Column) -> Field:
+    """Labels are numbers if that loses nothing of how they were typed, as it would of 007, `true` or 1.10."""
+    number, text = _number(column), replace(TEXT, column=column.name)
+    read, words = column.tally(number)
+    if (words and (read < FEW_VALUES or words > max(1, read / 100))) or _is_spelled(column, number):
+        return text
+    number = column.as_read(number)
     for part in column.parts():
-        if not (np.diff(np.append(last, part.numbers())) == 1).all():
+        part.values(number)  # a rare word is a mistake
+    return number
+
+
+def _is_spelled(column: Column, number: Field) -> bool:
+    fraction = rf"^[-+]?\d*[{number.style or '.'}]\d*[1-9]0+$" if column.mark != "?" else KEPT_SPELLING
+    cells = (str(cell) for part in column.parts() for cell in part.cells.distinct[0])
+    return any(map(re.compile(f"{KEPT_SPELLING}|{fraction.removeprefix('(?i)')}").match, cells))
+
+
+def numbers_rows(column: Column, field: Field | None) -> bool:
+    """Whether it is whole numbers that only rise, or that are each one of a range: they say where a row stands."""
+    if not field or field.kind != "number" or field.unit or field.categories or column.table.rows <= FEW_VALUES:
+        return False
+    rises, low, high, last = True, math.inf, -math.inf, -math.inf
+    for values in (part.parse(field)[0] for part in column.parts()):
+        if not (np.isfinite(values).all() and (values == values.round()).all()):
             return False
-        last = part.numbers()[-1:]
-    return True
+        rises, last = rises and not (np.diff(np.append(last, values)) <= 0).any(), values.max(initial=last)
+        low, high = values.min(initial=low), values.max(initial=high)
+    is_unix_time = any(low > 0.6 * scale and high < 2.5 * scale for scale in (1e9, 1e12))
+    is_range = high - low + 1 == column.table.rows
+    return bool((rises and not is_unix_time) or (is_range and is_id(column, field)))
 
 
-def never_repeats(column: Column) -> bool:
-    """Of a column of numbers. In a table of several pieces, it looks within each."""
-    return all(len(np.unique(part.numbers())) == len(part.cells) for part in column.parts())
+def is_id(column: Column, field: Field) -> bool:
+    """Whether it is whole numbers that never repeat. In a table of several pieces, it looks within each."""
+    pieces = (part.parse(field)[0] for part in column.parts())
+    return field.kind == "number" and all(len(np.unique(x[x == x.round()])) == len(x) for x in pieces)
 
 
-def flaw_as_feature(column: Column) -> str | None:
-    """Why a column of text makes no categories to learn from."""
-    counts = column.counts(as_numbers=False, most=MOST_CATEGORIES)
-    del counts[None]
-    distinct, filled, sample = len(counts), counts.total(), list(counts)[:200]
-    for pattern, what in ((DATE, "dates or times"), (QUANTITY, "numbers with units or signs")):
-        alike = [value for value in sample if pattern.fullmatch(str(value))]
-        if distinct > FEW_VALUES and len(alike) > 0.9 * len(sample):
-            return f"holds {what}, such as {quoted(alike[:1])}, which must be plain numbers to be of use"
-    if distinct > MOST_CATEGORIES or (distinct >= 10 and distinct > filled / 2):
-        return f"is text with {distinct:,} different values in {filled:,} cells, like an id or a name"
+def flaw_as_categories(column: Column, is_chosen: bool = False) -> str | None:
+    """Why its labels are nothing to learn from. If the user has chosen it, only their number counts."""
+    found = counts(column, TEXT, most=MOST_CATEGORIES)
+    del found[None]
+    if len(found) > MOST_CATEGORIES or (not is_chosen and len(found) >= 10 and len(found) > found.total() / 2):
+        many = f"over {MOST_CATEGORIES:,}" if len(found) > MOST_CATEGORIES else f"{len(found):,}"
+        return f"has {many} different values, such as {quoted(list(found)[:2])}, like an id, a code or free text"
     return None

@@ -1,197 +1,171 @@
 """Learns an encoding from a model's first table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from backpass.runtime.core.errors import DataError
+from backpass.runtime.core.functions import Array
 from backpass.runtime.tables import kinds
-from backpass.runtime.tables.column import Column
-from backpass.runtime.tables.encoding import Declared, Encoding, Field, InputEncoding, Label
-from backpass.runtime.tables.spelling import counted, folded, listed, quoted
-from backpass.runtime.tables.table import Table
+from backpass.runtime.tables.encoder import Encoder, measured
+from backpass.runtime.tables.encoding import Encoding, Field, InputEncoding, Label
+from backpass.runtime.tables.spelling import counted, listed, loosened, quoted
+from backpass.runtime.tables.table import Column, Table
 
 Tell = Callable[[str], object]
-#: For each piece of a table, which of its rows are trained on.
-KeptRows = list[pl.Series]
 
 
-@dataclass
-class Claim:
-    """An input, with the columns that it takes."""
+@dataclass(frozen=True)
+class Declared:
+    """An input, as the model's source has it."""
 
-    declared: Declared
-    columns: list[Column]
-
-    @property
-    def is_single(self) -> bool:
-        return self.declared.cells == 1 and len(self.columns) == 1
-
-    @property
-    def has_labels(self) -> bool:
-        is_two_words = self.declared.kind == "binary" and self.is_single and not kinds.holds_numbers(self.columns[0])
-        return self.declared.kind == "class" or is_two_words
+    name: str
+    kind: str  # "real", "binary" or "class"
+    cells: int | None  # in a row; None where the data decides
+    classes: int | None
+    mapping: str  # the name of its labels, which several inputs may share
+    optional: bool
+    columns: tuple[str | int, ...]  # with `rest`, those to leave out
+    rest: bool
+    categories: tuple[str | int, ...]  # the columns that hold categories, whatever they look like
 
 
-def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> Encoding:
+def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encoding, int]:
+    """Each column's kind and labels, but no statistic yet; and how many rows can be trained on."""
     if not table.rows:
         raise DataError(f"{table.name} has no rows")
-    claims = _claims(table, inputs, tell)
-    sharers: dict[str, list[Claim]] = defaultdict(list)
-    for claim in claims:
-        if claim.has_labels:
-            sharers[claim.declared.mapping].append(claim)
-    numeric = {
-        mapping: all(kinds.has_numeric_labels(column) for claim in group for column in claim.columns)
-        for mapping, group in sharers.items()
-    }
-    kept = [pl.repeat(True, len(rows()), eager=True) for rows in table.row_numbers]
-    for claim in claims:
-        if claim.is_single and not claim.declared.optional:
-            [column] = claim.columns
-            if claim.has_labels:
-                present = (part.labels(numeric[claim.declared.mapping]).codes >= 0 for part in column.parts())
-            else:
-                _require_numbers(table, claim)
-                present = (~np.isnan(part.numbers()) for part in column.parts())
-            kept = [rows & pl.Series(has_value) for rows, has_value in zip(kept, present, strict=True)]
+    claims, sharers = _claims(table, inputs, tell), defaultdict[str | None, list[tuple[Declared, Column, Field]]](list)
+    encoding = Encoding([column.name for column in table.columns], table.form, {}, {})
+    for each, columns in claims.items():
+        single = each.cells == 1 and len(columns) == 1
+        has_labels = each.kind == "class" or (each.kind == "binary" and single and not kinds.quantity(columns[0], True))
+        fields = [kinds.label_field(column) for column in columns] if has_labels else _features(each, columns, tell)
+        mapping = each.mapping if has_labels else None
+        encoding.inputs[each.name] = InputEncoding(each.kind, each.optional, single, fields, mapping)
+        sharers[mapping] += [(each, *pair) for pair in zip(columns, fields, strict=True)]
+    for mapping, group in sharers.items():
+        if mapping and any(field.kind == "text" for *_, field in group):
+            for *_, field in group:
+                field.kind = "text"
+    kept = [np.ones(piece.size, bool) for piece in table.pieces]
+    for each, column, field in (member for group in sharers.values() for member in group):
+        if encoding.inputs[each.name].single and not each.optional:
+            for rows, part in zip(kept, column.parts(), strict=True):
+                labels, codes = part.labels(field) if field.kind == "text" else ([], None)
+                rows &= (
+                    ~np.isnan(part.values(field)) if codes is None else np.array([x is not None for x in labels])[codes]
+                )
             if not any(rows.any() for rows in kept):
                 raise DataError(f"{table.name} has no row to train on: each lacks '{column.name}' or another input")
-    encoding = Encoding([column.name for column in table.columns], table.has_header, {}, {})
-    commonest = {}
-    for mapping, group in sharers.items():
-        encoding.labels[mapping], commonest[mapping] = _labels(table, group, numeric[mapping], kept, tell)
-    for claim in claims:
-        declared, mapping = claim.declared, claim.declared.mapping
-        if claim.has_labels:
-            fields = [Field(column.name, commonest[mapping]) for column in claim.columns]
-        else:
-            fields = [_feature(table, column, declared, kept, tell) for column in claim.columns]
-        _check_width(table, declared, fields)
-        encoding.inputs[declared.name] = InputEncoding(
-            declared.kind, declared.optional, claim.is_single, fields, mapping if claim.has_labels else None
-        )
-    return encoding
+    for each, column, field in sharers.pop(None, []):
+        if field.categories is not None:
+            found = kinds.counts(column, field, kept)
+            field.categories = _in_order(column, found, not each.optional and None in found, tell)
+    encoding.labels = {str(mapping): _labels(group, kept, tell) for mapping, group in sharers.items()}
+    for each in claims:
+        _check_width(table, each, encoding.inputs[each.name].fields)
+    marks = {field.style for field in encoding.fields if field.kind == "number"} - {""}
+    encoding.form = replace(table.form, decimal=marks.pop() if len(marks) == 1 else None)
+    return encoding, sum(int(rows.sum()) for rows in kept)
 
 
-def _claims(table: Table, inputs: Sequence[Declared], tell: Tell) -> list[Claim]:
-    taken: dict[str, list[Column]] = {}
+def _claims(table: Table, inputs: Sequence[Declared], tell: Tell) -> dict[Declared, list[Column]]:
+    """Each input, with the columns that it takes."""
+    taken: dict[Declared, list[Column]] = {}
     for each in inputs:
         keys = each.columns or (each.name,)
         if not each.rest and not (each.optional and not each.columns and table.find(each.name) is None):
             advice = f'; name the columns of \'{each.name}\' with `from "a", "b"` or `from rest`' * (not each.columns)
-            taken[each.name] = [table.column(key, f" for the input '{each.name}'", advice) for key in keys]
+            taken[each] = [table.column(key, f" for the input '{each.name}'", advice) for key in keys]
     claimed = {column for columns in taken.values() for column in columns}
-    for each in inputs:
-        if each.rest:
-            left_out = claimed | {table.column(key, ", which `except` names") for key in each.columns}
-            rest = [column for column in table.columns if column not in left_out]
-            if each.cells != len(rest) and (empty := [column.name for column in rest if kinds.is_empty(column)]):
-                tell(f"left out for having no values: {quoted(empty)}")
-                rest = [column for column in rest if column.name not in empty]
-            if not rest:
-                raise DataError(f"{table.name} has no column left for the input '{each.name}', which takes the rest")
-            taken[each.name] = rest
+    for each in (each for each in inputs if each.rest):
+        left_out = claimed | {table.column(key, ", which `except` names") for key in each.columns}
+        rest = [column for column in table.columns if column not in left_out]
+        for flaw, has_it in (("having no values", kinds.is_empty), ("only numbering the rows", _is_index)):
+            if each.cells != len(rest) and (useless := [column for column in rest if has_it(column)]):
+                tell(f"left out for {flaw}: {quoted([column.name for column in useless])}")
+                rest = [column for column in rest if column not in useless]
+        if not rest:
+            raise DataError(f"{table.name} has no column left for the input '{each.name}', which takes the rest")
+        taken[each] = rest
     for column in (column for columns in taken.values() for column in columns):
         table.column(column.name)  # later tables are matched by name, so it must be the only one
-    return [Claim(each, taken[each.name]) for each in inputs if each.name in taken]
+    return {each: taken[each] for each in inputs if each in taken}
 
 
-def _require_numbers(table: Table, claim: Claim) -> None:
-    [column], name = claim.columns, claim.declared.name
-    if not kinds.holds_numbers(column):
-        examples = quoted(column.values(False, 3), 3)
-        raise DataError(
-            f"{table.name}: the input '{name}' is one number, but the column '{column.name}' holds text ({examples}); "
-            "declare it as class(k) for labels, or as real[n] for one-hot features"
-        )
+def _is_index(column: Column) -> bool:
+    """As pandas and R write one: first, with no name."""
+    is_nameless = column.table.form.header and not column.is_named and not column.position
+    return bool(is_nameless and (field := kinds.quantity(column)) and kinds.is_id(column, field))
 
 
-def _labels(table: Table, group: list[Claim], numeric: bool, kept: KeptRows, tell: Tell) -> tuple[list[Label], int]:
-    """The labels in order, and the place of the commonest."""
+def _features(each: Declared, columns: list[Column], tell: Tell) -> list[Field]:
+    table, fields = columns[0].table, []
+    chosen = [table.column(key, ", which `category` names") for key in each.categories]
+    if strangers := [column.name for column in chosen if column not in columns]:
+        raise DataError(f"`category` names {quoted(strangers)}, which the input '{each.name}' does not take")
+    for column in columns:
+        field = None if column in chosen else kinds.quantity(column, must_be_one=each.cells == len(columns))
+        if field is None and each.cells == 1:
+            raise DataError(
+                f"{table.name}: the input '{each.name}' is one number, but the column '{column.name}' holds text "
+                f"({quoted(kinds.values_of(column), 3)}); declare it as class(k) for labels, or as real[n] for "
+                "one-hot features"
+            )
+        if field is None and (flaw := kinds.flaw_as_categories(column, column in chosen)):
+            raise DataError(f"{table.name}: the column '{column.name}' {flaw}; {_to_leave_out(column, each)}")
+        if each.rest and kinds.numbers_rows(column, field):
+            tell(f"warning: '{column.name}' only counts the rows; {_to_leave_out(column, each)}")
+        of_labels = kinds.label_field(column) if column in chosen else Field(column.name, "text")
+        fields.append(field or replace(of_labels, categories=[]))
+    return fields
+
+
+def _labels(group: list[tuple[Declared, Column, Field]], kept: list[Array], tell: Tell) -> list[Label]:
     counts: Counter[Label] = Counter()
-    has_gaps, declared, first = False, group[0].declared, group[0].columns[0]
-    for claim in group:
-        for column in claim.columns:
-            found = column.counts(numeric, kept)
-            has_gaps |= bool(found.pop(None, 0)) and not claim.declared.optional
-            counts.update({label: n for label, n in found.items() if not (claim.declared.optional and label == -1)})
+    has_gaps, (declared, first, _) = False, group[0]
+    for each, column, field in group:
+        found = kinds.counts(column, field, kept)
+        has_gaps |= bool(found.pop(None, 0)) and not each.optional
+        counts.update({label: n for label, n in found.items() if not (each.optional and label == -1)})
     if not counts:
-        raise DataError(f"{table.name}: the column '{first.name}' has no labels for the input '{declared.name}'")
-    labels, limit = _in_order(counts, has_gaps), 2 if declared.kind == "binary" else declared.classes
+        raise DataError(f"{first.table.name}: the column '{first.name}' has no labels for the input '{declared.name}'")
+    labels, limit = _in_order(first, counts, has_gaps, tell), 2 if declared.kind == "binary" else declared.classes
     if limit and all(isinstance(label, int) and 0 <= label < limit for label in labels):
-        labels = list(range(limit))  # they are class numbers already
+        return list(range(limit))  # they are class numbers already
     if limit and len(labels) > limit:
         raise DataError(
-            f"{table.name}: the column '{first.name}' has {len(labels):,} labels ({quoted(labels)}), but the input "
-            f"'{declared.name}' has room for {limit}; write class(k) to take their number from the data"
+            f"{first.table.name}: the column '{first.name}' has {len(labels):,} labels ({quoted(labels)}), but the "
+            f"input '{declared.name}' has room for {limit}; write class(k) to take their number from the data"
         )
-    _tell_of_twins(table, first, counts, tell)
-    return labels, labels.index(counts.most_common(1)[0][0])
+    return labels
 
 
-def _feature(table: Table, column: Column, declared: Declared, kept: KeptRows, tell: Tell) -> Field:
-    if declared.rest and table.has_header and not column.is_named:
-        raise _unusable(table, column, declared, "has no name in the header, like a column of row numbers")
-    if declared.cells == 1 or kinds.holds_numbers(column):
-        mean = _mean(column, kept)
-        if declared.rest and kinds.counts_rows(column):
-            tell(f"warning: '{column.name}' only counts the rows; {_to_leave_out(table, column, declared)}")
-        return Field(column.name, round(mean) if declared.kind == "binary" else mean)
-    if flaw := kinds.flaw_as_feature(column):
-        raise _unusable(table, column, declared, flaw)
-    counts = column.counts(False, kept)
-    _tell_of_twins(table, column, counts, tell)
-    return Field(column.name, 0, _in_order(counts, not declared.optional and None in counts))
-
-
-def _mean(column: Column, kept: KeptRows) -> float:
-    """A running sum is the same to the bit however the table is cut into pieces."""
-    total, count = 0.0, 0
-    for part, rows in zip(column.parts(), kept, strict=True):
-        values = part.numbers()[rows.to_numpy() & ~np.isnan(part.numbers())]
-        total, count = float(np.append(total, values).cumsum()[-1]), count + len(values)
-    return total / max(count, 1)
-
-
-def _in_order(counts: dict[Label, int], has_gaps: bool) -> list[Label]:
+def _in_order(column: Column, counts: Counter[Label], has_gaps: bool, tell: Tell) -> list[Label]:
+    """Labels that look alike may be meant, as in a vocabulary, so they are not merged."""
     labels: list[Label] = [*sorted(label for label in counts if label is not None)]
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[loosened(str(label))].append(label)
+    if twins := listed((" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1), 3):
+        tell(f"warning: {column.table.name}, column '{column.name}': {twins} look alike, but count as different")
     return labels + [None] * has_gaps
 
 
-def _tell_of_twins(table: Table, column: Column, counts: dict[Label, int], tell: Tell) -> None:
-    """They may be meant, as in a vocabulary, so they are not merged."""
-    spellings = defaultdict(list)
-    for label in counts:
-        if isinstance(label, str):
-            spellings[folded(label)].append(label)
-    if twins := [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]:
-        tell(f"warning: {table.name}, column '{column.name}': {listed(twins, 3)} look alike, but count as different")
-
-
-def _unusable(table: Table, column: Column, declared: Declared, flaw: str) -> DataError:
-    return DataError(f"{table.name}: the column '{column.name}' {flaw}; {_to_leave_out(table, column, declared)}")
-
-
-def _to_leave_out(table: Table, column: Column, declared: Declared) -> str:
+def _to_leave_out(column: Column, declared: Declared) -> str:
     if not declared.rest:
         return f"take it out of the columns of '{declared.name}'"
     keys = [f'"{key}"' if isinstance(key, str) else str(key) for key in declared.columns]
-    return (
-        f"to leave it out of '{declared.name}', write: from rest except {', '.join([*keys, as_source(table, column)])}"
-    )
+    return f"to leave it out of '{declared.name}', write: from rest except {', '.join([*keys, as_source(column)])}"
 
 
-def as_source(table: Table, column: Column) -> str:
+def as_source(column: Column) -> str:
     """How a `from` clause names this column."""
-    return (
-        f'"{column.name}"'
-        if column.is_named and not {'"', "\n"} & set(column.name)
-        else str(table.columns.index(column))
-    )
+    is_only = [other.name for other in column.table.columns].count(column.name) == 1
+    is_quotable = column.name != f"column {column.position}" and '"' not in column.name and column.name.isprintable()
+    return f'"{column.name}"' if is_only and is_quotable else str(column.position)
 
 
 def _check_width(table: Table, declared: Declared, fields: list[Field]) -> None:
@@ -202,3 +176,54 @@ def _check_width(table: Table, declared: Declared, fields: list[Field]) -> None:
             f"{table.name}: the input '{declared.name}' takes {counted(declared.cells or 0, 'value')}, but its columns "
             f"give {width:,}: {parts}; write its size as a name, such as n, to take it from the data"
         )
+
+
+def measure(table: Table, encoding: Encoding, trained: Array, features: Collection[str], dtype: str) -> None:
+    """Sets each field's fill and origin from the usable rows that are `trained` on.
+
+    Only dates and `features` get an origin, since a prediction must stay in its target's own units.
+    """
+    encoder, done = Encoder(table, encoding, dtype), 0
+    classes = {mapping: np.zeros(len(labels)) for mapping, labels in encoding.labels.items()}
+    spreads: dict[tuple[str, int], Spread] = defaultdict(Spread)
+    for piece in map(encoder.read, table.pieces):
+        rows = trained[done : (done := done + max((len(found[0]) for found in piece.values()), default=0))]
+        for name, each in encoding.inputs.items():
+            for number, (field, values) in enumerate(zip(each.fields, piece[name], strict=True)):
+                if each.mapping is not None:
+                    classes[each.mapping] += np.bincount(values[rows & (values >= 0)], None, len(classes[each.mapping]))
+                elif field.categories is None:
+                    spreads[name, number].add(measured(values[rows & ~np.isnan(values)], field), dtype)
+    for name, each in encoding.inputs.items():
+        for number, field in enumerate(each.fields):
+            if each.mapping is not None:
+                field.fill = int(
+                    (classes[each.mapping] * [x is not None for x in encoding.labels[each.mapping]]).argmax()
+                )
+            elif (spread := spreads[name, number]).count:
+                if name in features and (field.kind == "date" or spread.needs_origin(dtype)):
+                    middle = (spread.low + spread.high) / 2
+                    field.origin = round(middle) if spread.high - spread.low > 1 else middle
+                mean = spread.total / spread.count - field.origin
+                field.fill = round(mean) if each.kind == "binary" else mean
+
+
+@dataclass
+class Spread:
+    count: int = 0
+    total: float = 0
+    low: float = np.inf
+    high: float = -np.inf
+    is_rounded: bool = False
+
+    def add(self, values: Array, dtype: str) -> None:
+        # A running sum is the same to the bit however the table is cut into pieces.
+        self.total, self.count = float(np.append(self.total, values).cumsum()[-1]), self.count + len(values)
+        self.low, self.high = float(values.min(initial=self.low)), float(values.max(initial=self.high))
+        self.is_rounded |= bool((values.astype(dtype) != values).any())
+
+    def needs_origin(self, dtype: str) -> bool:
+        """Whether the model's reals would merge values that are far from zero and close together, like Unix times."""
+        near, far = sorted([abs(self.low), abs(self.high)])
+        step, width = far * float(np.finfo(dtype).eps), self.high - self.low
+        return self.is_rounded and width < near and (step > 64 or step > width / 1000 > far * 1e-15)

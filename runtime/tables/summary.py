@@ -1,27 +1,56 @@
-"""Says what a model made of its first table."""
+"""Says what a model made of a table."""
 
-from backpass.runtime.tables.encoding import Encoding
+import numpy as np
+
+from backpass.runtime.tables.encoder import Encoder
+from backpass.runtime.tables.encoding import Encoding, Field
 from backpass.runtime.tables.spelling import counted, listed, quoted
 from backpass.runtime.tables.table import Table
 
-
-def heading(table: Table) -> str:
-    remarks = ", no header" * (not table.has_header)
-    remarks += f", below {counted(table.skipped, 'row')} of other text" * bool(table.skipped)
-    return f"{table.name}: {counted(table.rows, 'row')}, {counted(len(table.columns), 'column')}{remarks}"
+MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space", ".": "point"}
 
 
-def input_lines(encoding: Encoding) -> list[str]:
-    lines = []
+def first_table(table: Table, encoding: Encoding) -> list[str]:
+    form, lines = encoding.form, []
+    parts = [form.encoding, form.separator and f"{MARKS.get(form.separator, form.separator)}s between cells"]
+    parts += [form.decimal and f"decimal {MARKS[form.decimal]}s", "a header" if form.header else "no header"]
+    parts += [f"{quoted(form.missing)} for a gap"] * bool(form.missing)
+    lines.append(f"  form: {', '.join(part for part in parts if part)}")
     for name, each in encoding.inputs.items():
-        columns = listed(
-            f"{one.column} ({one.width} categories)" if one.width > 1 else one.column for one in each.fields
-        )
+        # Every column that is no plain number or category is named, however many there are.
+        odd = [one for one in each.fields if one.categories is None and _described(one) != one.column]
+        fields = each.fields if len(each.fields) <= 6 else odd + [one for one in each.fields if one not in odd]
+        columns = listed(map(_described, fields), max(6, len(odd)))
         if each.mapping is None:
             lines.append(f"  {name}: {counted(sum(one.width for one in each.fields), 'value')} from {columns}")
         else:
             labels = encoding.labels[each.mapping]
             lines.append(f"  {name}: {counted(len(labels), 'class')} from {columns}: {quoted(labels, 10)}")
-    used = {one.column for each in encoding.inputs.values() for one in each.fields}
-    unused = [name for name in encoding.columns if name not in used]
-    return lines + [f"  not used: {listed(unused)}"] * bool(unused)
+    used = {one.column for one in encoding.fields}
+    if unused := [name for name in encoding.columns if name not in used]:
+        lines.append(f"  not used: {listed(unused)}")
+    return [f"{table.name}: {counted(table.rows, 'row')}, {counted(len(table.columns), 'column')}", *lines]
+
+
+def _described(one: Field) -> str:
+    if one.categories is not None:
+        return f"{one.column} ({one.width} categor{'y' if one.width == 1 else 'ies'})"
+    if one.kind == "date":
+        return f"{one.column} (date{', ' * bool(one.style)}{one.style}: {', '.join(['trend', *one.cycles])})"
+    notes = ["duration in seconds" * (one.kind == "duration"), one.unit, f"less {one.origin}" * bool(one.origin)]
+    return f"{one.column} ({', '.join(filter(None, notes))})" if any(notes) else one.column
+
+
+def remarks(encoder: Encoder) -> list[str]:
+    """Of the rows and cells that did not reach the model as they stood."""
+    table, gaps = encoder.table, encoder.gaps()
+    if encoder.keeps_rows:
+        skipped, first, last = 0, 0, np.empty(0, np.int64)
+        for piece in table.pieces:
+            between = np.diff(rows := np.append(last, piece.rows())) - 1
+            first = first or int(between.any() and rows[(between > 0).argmax()] + 1)
+            skipped, last = skipped + int(between.sum()), rows[-1:]
+        gaps += [f"no prediction for {counted(skipped, 'empty row')} (the first is row {first})"] * bool(skipped)
+    lines = [f"left out of {table.name}: {'; '.join(table.notes)}"] * bool(table.notes)
+    lines += [f"warning: {doubt}" for doubt in encoder.doubts()]
+    return lines + [f"missing in {table.name}: {'; '.join(gaps)}"] * bool(gaps)

@@ -88,12 +88,12 @@ def test_a_table_is_encoded_as_the_model_does(build_reference, tmp_path, frame):
     expected = model.predict(pl.DataFrame(later))
     if frame is dict:
         later["colour"][-1] = pd.NaT
-    with pytest.warns(UserWarning, match="which training did not see"):
+    with pytest.warns(UserWarning, match="not seen in training"):
         found = module["predict"](module["encode"](later) if frame is dict else frame(later))
     assert_same(found, expected)
     for columns, problem in [
-        ({"size": [1]}, "lacks 'colour', 'flag'"),
-        (TRAINING | {"size": ["big"] * 4}, "'big', which is not a number"),
+        ({"size": [1]}, "no column 'colour'"),
+        (TRAINING | {"size": ["big"] * 4}, "'big' is not a number"),
         (TRAINING | {"town": "Bath"}, "one cell for each row"),
         (pd.DataFrame(TRAINING).to_dict(), "one cell for each row"),
         (TRAINING | {"size": [1]}, "same number of rows"),

@@ -55,7 +55,7 @@ def test_a_file_cut_anywhere_is_an_error(path):
     ("metadata", "message"),
     [
         (None, "not a model that Backpass saved"),
-        ({"backpass": json.dumps({"format_version": 2})}, "newer Backpass"),
+        ({"backpass": json.dumps({"format_version": 3})}, "newer Backpass"),
         ({"backpass": json.dumps({"format_version": 1, "source": 7})}, "damaged"),
         ({"backpass": "[]"}, "damaged"),
         ({"backpass": "{"}, "damaged"),

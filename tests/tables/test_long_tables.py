@@ -9,11 +9,12 @@ import pytest
 from test_table_forms import FORMS
 
 import backpass
+from backpass import tabular
 from backpass.cli import main
 from backpass.runtime.core import run
 from backpass.runtime.streaming import memory
-from backpass.runtime.tables import delimited, encode, formats
-from backpass.runtime.tables.sources import open_table
+from backpass.runtime.tables import delimited, formats
+from backpass.runtime.tables.sources import TableSource
 
 ECHO = "input y: class(k) from 0\ninput x: real[n] from rest\noutput features = x\noutput label = y"
 FILLER = "".join(f"{'ab'[row % 2]},{row % 7},{row % 3}\n" for row in range(300))
@@ -29,6 +30,9 @@ TEXTS = {name: form for name, form in FORMS.items() if isinstance(form, str | by
         "late short row": "a,1\nb,1,2\n",
         "late long row": "a,1,2,3\nb,1,2\n",
         "total": "Total,1,2\n",
+        "sums": "Gesamt,897,300\n",
+        "late inch mark": 'a,1,2\n5" pipe,1,2\n' * 30,
+        "late comment": "# the end\na,1,2\n",
         "note": "\nSource: a survey,,\n",
     }.items()
 }
@@ -49,7 +53,7 @@ def in_pieces(monkeypatch, size):
     monkeypatch.setattr(delimited, "PIECE_BYTES", size)
     monkeypatch.setattr(formats, "PIECE_CELLS", size)
     monkeypatch.setattr(formats, "ROW_GROUP_ROWS", size)
-    monkeypatch.setattr(encode, "VALUES_AT_ONCE", 100)
+    monkeypatch.setattr(tabular, "VALUES_AT_ONCE", 100)
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -67,14 +71,14 @@ def test_pieces_read_like_the_whole(name, tmp_path, monkeypatch, capsys):
     whole = outcome()
     in_pieces(monkeypatch, 7 if name in FORMS else 401)
     np.testing.assert_equal(outcome(), whole)
-    assert len(whole) == 2 or open_table(path).pieces > 1
+    assert len(whole) == 2 or len(TableSource(path).open().pieces) > 1
 
 
 def test_one_column_keeps_its_gaps_across_pieces(tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text('t\n1.0\n""\n\n""\n3.0\n')
     in_pieces(monkeypatch, 3)
-    cells = open_table(tmp_path / "t.csv").column("t").as_written()
-    assert cells.take(4).tolist() == ["1.0", "", "", "3.0"]
+    parts = TableSource(tmp_path / "t.csv").open().column("t").parts()
+    assert [cell for part in parts for cell in part.cells.written()] == ["1.0", "", "", "3.0"]
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.npz"])

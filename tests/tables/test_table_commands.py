@@ -26,7 +26,11 @@ def cli(cli):
 
 def test_the_penguins_are_told_apart(cli):
     printed = cli("train model.nn --data penguins.csv -o run")
-    assert "penguins.csv: 344 rows, 8 columns\n  y: 3 classes from species" in printed.err
+    assert (
+        "penguins.csv: 344 rows, 8 columns\n  form: utf-8, commas between cells, decimal points, a header\n"
+        in printed.err
+    )
+    assert "  y: 3 classes from species" in printed.err
     assert float(dict(line.split() for line in printed.out.splitlines())["valid_accuracy"]) >= 0.95
     Path("new.csv").write_text(
         "id,sex,body_mass_g,flipper_length_mm,bill_depth_mm,bill_length_mm,island\n"

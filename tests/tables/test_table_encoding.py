@@ -1,10 +1,14 @@
 """What reaches a model from a table, and what comes back."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
 import backpass
+from backpass.runtime.core.order import kept_and_held
 
 TABLE = pl.DataFrame(
     {"y": ["b", "a", None, "b"], "size": [1.0, None, 100.0, 3.0], "colour": ["red", "blue", "green", None]}
@@ -98,8 +102,8 @@ def test_an_unseen_label_cannot_be_evaluated(fitted):
     ("cells", "message"),
     [
         ([f"P{i}" for i in range(30)], 'like an id.*from rest except "a", "b"$'),
-        ([f"2024-01-{i + 1:02}" for i in range(30)], "holds dates"),
-        ([f"{i} kg" for i in range(30)], "numbers with units"),
+        ([f"{i} kg" for i in range(29)] + ["3 lb"], "'3 lb' is not a number in kg"),
+        ([f"2024-01-{i + 3:02}" for i in range(30)], "'2024-01-32' is not a date"),
         ([*"123" * 9, "4", "5", "oops"], "row 29 .*'oops' is not a number"),
     ],
 )
@@ -134,3 +138,113 @@ def test_a_model_trained_on_arrays_takes_numbers_but_guesses_no_labels(fitted):
 def test_mistakes_in_a_from_clause(build_reference, clause, message):
     with pytest.raises(backpass.CompileError, match=message):
         build_reference(f"input x: real[2] {clause}")
+
+
+FEATURES = "input x: real[n] from rest\noutput z = x"
+
+
+def test_a_date_gives_its_trend_season_weekday_and_hour(fitted, tmp_path):
+    model = fitted(FEATURES, pl.DataFrame({"t": ["2024-01-01 00:00", "2024-01-21 06:00"]}))
+    spellings = ["2024-01-21T06:00:00", "21/01/2024 06:00", "21.01.2024 6:00", "Jan 21, 2024 6:00 AM", "21-Jan-24 6:00"]
+    frames = [pl.DataFrame({"t": [cell]}) for cell in [*spellings, "1/21/2024 6:00", datetime(2024, 1, 21, 6)]]
+    season = 2 * np.pi * 20.25 / 365.25
+    for frame in [*frames, pd.DataFrame({"t": pd.to_datetime(spellings[:1])})]:
+        sunday_at_six = [10.25, np.sin(season), np.cos(season), 0, 0, 0, 0, 0, 0, 1, 1, 0]
+        assert model.predict(frame)["z"][0] == pytest.approx(sunday_at_six, abs=0.01)
+    with pytest.raises(backpass.DataError, match="day or its month first"):
+        model.predict(pl.DataFrame({"t": ["01/02/2024"]}))
+
+
+@pytest.mark.parametrize(("first", "days"), [("31/01/2024", 1), ("01/31/2024", -29)])
+def test_the_saved_order_of_a_date_settles_a_doubt(fitted, first, days):
+    model = fitted(FEATURES, pl.DataFrame({"t": [first]}))
+    assert model.predict(pl.DataFrame({"t": ["01/02/2024"]}))["z"][0, 0] == days
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1:02:03", "59:30", "1 day, 0:00:01"], [3723, 3570, 86401]),
+        (["10:30", "1:00 PM"], [37800, 46800]),
+        (["1h 30m", "45 min", "PT2M5S"], [5400, 2700, 125]),
+        ([timedelta(days=2, seconds=1.5), timedelta(minutes=1)], [172801.5, 60]),
+        ([f"{i} kg" for i in range(30)], list(range(30))),
+        (["1.234,50 €", "-3 €", "7"], [1234.5, -3, 7]),
+    ],
+)
+def test_durations_and_units_are_numbers(fitted, cells, values):
+    assert fitted(FEATURES, frame := pl.DataFrame({"t": cells})).predict(frame)["z"].ravel().tolist() == values
+
+
+def test_only_case_and_a_final_stop_are_forgiven(fitted, capsys):
+    model = fitted(FEATURES, pl.DataFrame({"t": ["<=50K", ">50K", "a", "A", "b c"]}))
+    found = model.predict(pl.DataFrame({"t": [">50k.", " a ", "a.", "b_c", "<50K"]}))["z"]
+    assert [row.argmax() if row.any() else None for row in found] == [1, 3, None, None, None]
+    assert "'>50k.' read as known labels, apart from letter case or a final full stop" in capsys.readouterr().err
+
+
+def test_numbers_may_be_declared_categories(fitted):
+    model = fitted(
+        'input x: real[n] from "a", "b" category "a"\noutput z = x', pl.DataFrame({"a": [10, 2], "b": [1, 5]})
+    )
+    assert model.predict(pl.DataFrame({"a": ["2.0"], "b": [7]}))["z"].tolist() == [[1, 0, 7]]
+
+
+HELD_OUT = """
+const share = 0.3
+input x: real[n] from rest
+input y: real
+input town: class(k)
+output z = sum(dense(concat(x, onehot(town)), 1))
+train {
+  minimize (z - y)^2
+  holdout = share
+  epochs = 0
+}
+"""
+
+
+@pytest.mark.parametrize("how", ["model", "setting", "sweep"])
+def test_held_out_rows_give_no_statistic(how):
+    held = kept_and_held(40, 0.3, 5)[1][:]
+
+    def learned(shift):
+        moved = np.isin(np.arange(40), held) * shift
+        times = 1_700_000_001 + 50 * np.arange(40) + 10**6 * moved
+        columns = {"a": np.arange(40.0) % 7 + moved, "t": times, "day": (times * 10**6).astype("datetime64[us]")}
+        towns = np.where(moved | (np.arange(40) % 5 < 2), "Ayr", "Rye")
+        frame = pl.DataFrame(columns | {"town": towns, "y": np.ones(40)})
+        if how == "sweep":
+            return backpass.sweep(HELD_OUT, frame, seeds=[5], device="numpy", epochs=1).best._encoding
+        model = backpass.compile(HELD_OUT, "numpy", 5, consts={"share": 0.3 * (how == "model")})
+        model.fit(frame, holdout=0.3 if how == "setting" else None)
+        return model._encoding
+
+    assert learned(0) == learned(1)
+
+
+def test_a_target_keeps_its_origin(fitted):
+    frame = pl.DataFrame({"x": 1_700_000_001 + 50 * np.arange(9), "y": 1_700_000_001 + 10**6 * np.arange(9)})
+    arrays = fitted("input x: real\ninput y: real\noutput z = x", frame).arrays(frame, ["x", "y"])
+    assert np.diff(arrays["x"].ravel()).tolist() == [50] * 8
+    assert arrays["y"].ravel() == pytest.approx(frame["y"].to_numpy())
+
+
+def test_keywords_overrule_the_form(build_reference, tmp_path):
+    (path := tmp_path / "t.csv").write_bytes("é:b\n1.500:x\n2:3\n".encode("cp850"))
+    form = {"separator": ":", "decimal": ",", "encoding": "cp850", "header": True, "missing": "x"}
+    model = build_reference('input x: real[2] from "é", "b"\noutput z = x\nmetric m = x[0]')
+    model.fit(path, **form)
+    assert model.predict(path, separator=":")["z"].tolist() == [[1500, 3], [2, 3]]
+    assert model.evaluate(path, separator=":", decimal=".")["m"] == 1.75
+    path.write_text("1:2\n")
+    assert model.predict(path, header=False)["z"].tolist() == [[1, 2]]
+    for wrong, message in [
+        ({"decimal": ";"}, "decimal mark"),
+        ({"encoding": "nope"}, "no encoding"),
+        ({}, "--no-header"),
+    ]:
+        with pytest.raises(backpass.DataError, match=message):
+            model.predict(path, **wrong)
+    with pytest.raises(backpass.DataError, match="only with a table"):
+        model.predict({"x": [[1, 2]]}, decimal=",")

@@ -11,7 +11,8 @@ import xlsxwriter
 
 import backpass
 from backpass.runtime.files import DataSource
-from backpass.runtime.tables.sources import open_table
+from backpass.runtime.tables import kinds
+from backpass.runtime.tables.sources import TableSource
 
 CSV = "town,mass,length\nZürich,3750,39.5\nCafé,NA,0.25\nZürich,12,-7\n"
 GERMAN = CSV.replace(",", ";").replace(".", ",")
@@ -51,7 +52,20 @@ FORMS = {
     "trailing separator": CSV.replace("\n", ",\n"),
     "upper case": CSV.replace("town,mass", "TOWN,Mass"),
     "decomposed accent": CSV.replace("ü", "u\u0308", 1),
-    **{name: CSV.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
+    **{name: CSV.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le")},
+    "spaces": 'town   mass length\n Zürich 3750  39.5\n Café     NA  0.25\n"Zürich"  12\t-7\n',
+    "comments": "# a logger, v2, site 3\n#started: today\n" + CSV.replace("\nC", "\n# one, more, thing\n#x\nC"),
+    "commented header": "# by NumPy\n# " + CSV,
+    "code fence": f"```csv\n{CSV}```\n",
+    "units": CSV.replace("length\n", "length\n,g,(mm)\n"),
+    "group names": "Place,Size,\n" + CSV,
+    "export details": "Exported:,2024,\nBy,me,\n" + CSV,
+    "quotes after spaces": CSV.replace("Café,NA,0.25", '"Café", "NA", "0.25"'),
+    "accountant": CSV.replace("-7", "(7.00)").replace("3750", '"$3,750"'),
+    "trailing minus": CSV.replace("-7", "7-"),
+    "full width": CSV.replace("39.5", "３９．５"),
+    "error cell": CSV.replace("NA", "#DIV/0!"),
+    "totals": CSV + "Total,3762,32.75\n",
     "gzip": gzip.compress(CSV.encode()),
     "parquet": parquet(),
     "xlsx": workbook(notes=[["Read me"]], data=[["Survey"], [], *ROWS]),
@@ -62,20 +76,24 @@ FORMS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def opened(contents, sheet=None):
+    def opened(contents, sheet=None, **form):
         if not isinstance(contents, str | bytes):
-            return open_table(contents)
+            return TableSource(contents).open()
         path = tmp_path / "table.txt"
         path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
         assert DataSource(None, path).is_table()
-        return open_table(path, sheet)
+        return TableSource(path, sheet, **form).open()
 
     return opened
 
 
 def values(table, key, as_numbers=True):
-    labels = table.column(key).part(0).labels(as_numbers)
-    return [None if code < 0 else labels.values[code] for code in labels.codes]
+    column = table.column(key)
+    [part], field = column.parts(), kinds.quantity(column, must_be_one=True) if as_numbers else kinds.TEXT
+    if as_numbers:
+        return [None if value != value else value for value in part.values(field)]
+    labels, codes = part.labels(field)
+    return [labels[code] for code in codes]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -107,14 +125,19 @@ def test_a_header_is_told_from_data(read, text, last):
     [
         ("a,b\n1,2\n\n3,oops\n5,6\n", r"table.txt, row 4, column 'b': 'oops' is not a number"),
         ("a,b\n1,2\n3,inf\n", r"row 3, column 'b': 'inf' is not a finite number"),
-        ('a,b\n1,"3,750"\n2,"4,100"\n', "'3,750' may have a decimal mark or a thousands separator"),
+        ("a\tb\n1\t3,750\n2\t4,100\n", "'3,750' may have a decimal mark or a thousands separator; give --decimal"),
+        ("a,b\n1,01/02/2024\n2,03/04/2024\n", "may have its day or its month first"),
+        ('a,b\n1,"2\n3,4\n', "row 2 has a quote that is never closed"),
+        ("a,b\n1,2,3\n4,5,6\n", "row 2 has 3 cells, but the table has 2 columns"),
+        (CSV.encode("cp1252"), "line 2 is not text in utf-8.*--encoding windows-1252"),
         ("a;b\nx;3.750\ny;950\n", "'3.750' may have a decimal mark or a thousands separator"),
         ("a,b,c\nx,1,2\ny,3,4\nSource: a survey,,\n", "row 4, column 'a': 'Source: a survey' looks like a note"),
-        ("a,b\nx,1\ny,3\n\n*provisional\n", "looks like a note"),
+        ("a,b\nx,1\ny,3\n\n*provisional,\n", "looks like a note"),
+        ("a,b\nx,1\ny,3\n\n*provisional\n", "row 5 has 1 cell.*delete it"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 cells, but the table has 3 columns"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 3 has 3 cells, but the table has 2 columns"),
         ("a,b\n" + "1,2\n" * 300 + "3,4,5,6\n", "row 302 has 4 cells"),
-        ("a,b\nx,1\ny,2\nTotal,3\n", "row of totals"),
+        ("a,b\nx,1\ny,2\nTotal,1.5\n", "row of totals"),
         ("oops,1.5\n1,2\n3,4\n", "may be a header or data"),
         ("b,b\n1,2\n", "2 columns that are called 'b'"),
         ("", "is empty"),
@@ -125,7 +148,7 @@ def test_a_header_is_told_from_data(read, text, last):
 )
 def test_a_doubtful_table_is_refused_with_the_cause(read, contents, message):
     with pytest.raises(backpass.DataError, match=message):
-        read(contents).column("b").part(0).numbers()
+        values(read(contents), "b")
 
 
 def test_a_sheet_can_be_chosen(read, tmp_path):

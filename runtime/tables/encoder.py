@@ -1,0 +1,206 @@
+"""Turns a table into the arrays that a model takes."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from backpass.runtime.core.errors import DataError
+from backpass.runtime.core.functions import Array
+from backpass.runtime.tables.cells import Cell
+from backpass.runtime.tables.encoding import Encoding, Field, Form, InputEncoding, Label
+from backpass.runtime.tables.spelling import GAPS, SHEET_ERROR, counted, listed, loosened, quoted, read_number
+from backpass.runtime.tables.table import Column, Part, Piece, Table, frame_table
+
+GAP = -1
+UNSEEN = -2
+DAY = 86400
+YEAR = 365.2425 * DAY
+MOST_REMEMBERED = 100_000  # different cells, for one remark
+#: Words that may be labels in a file, and that pandas reads as NaN.
+LOST_BY_PANDAS = {"None", "<NA>", "#NA", *GAPS}
+
+
+class Encoder:
+    """With `wanted`, the inputs of a prediction, every row is kept, and a one-column input may be absent."""
+
+    def __init__(self, table: Table, encoding: Encoding, dtype: Any, wanted: Collection[str] | None = None) -> None:
+        self.table, self.encoding, self.dtype, self.keeps_rows = table, encoding, dtype, wanted is not None
+        inputs = {name: each for name, each in encoding.inputs.items() if wanted is None or name in wanted}
+        saved, match = encoding.fields, self._by_name if encoding.form.header and table.form.header else self._by_place
+        self.sources = {
+            name: [(column, column.as_read(one, saved)) for column, one in zip(found, inputs[name].fields, strict=True)]
+            for name, found in match(inputs).items()
+        }
+        self.left_out, self._lacking = 0, dict[str, None]()
+        self._filled: dict[str, Counter[str]] = defaultdict(Counter)  # cells, by remedy and column
+        self._remarks: dict[tuple[str, str], tuple[str, Counter[Cell]]] = {}  # the first place, and the cells
+
+    def _by_name(self, inputs: dict[str, InputEncoding]) -> dict[str, list[Column]]:
+        present = [name for name, each in inputs.items() if any(self.table.find(one.column) for one in each.fields)]
+        return {
+            name: [self.table.column(one.column, ", which the model was trained with") for one in each.fields]
+            for name, each in inputs.items()
+            if name in present or not (each.optional or (self.keeps_rows and present and each.single))
+        }
+
+    def _by_place(self, inputs: dict[str, InputEncoding]) -> dict[str, list[Column]]:
+        table, first = self.table, self.encoding.columns
+        spare = {one.column for name, each in self.encoding.inputs.items() if name not in inputs for one in each.fields}
+        for names in (first, [name for name in first if name not in spare]):
+            if len(names) == len(table.columns):
+                columns = dict(zip(names, table.columns, strict=True))
+                return {name: [columns[one.column] for one in each.fields] for name, each in inputs.items()}
+        raise DataError(
+            f"{table.name} has {counted(len(table.columns), 'column')}, but the model takes them by position, "
+            f"and its first table had {len(first)}"
+        )
+
+    def read(self, piece: Piece) -> dict[str, list[Array]]:
+        """For each field and each row that is kept, a value or the place of a label."""
+        kept = np.ones(piece.size, bool)
+        for name, [(column, one), *_] in self.sources.items():
+            each, part = self.encoding.inputs[name], Part(column, piece)
+            if each.single and not (each.optional or self.keeps_rows):
+                labels = self.encoding.labels_of(each, one)
+                gaps = np.isnan(part.values(one)) if labels is None else self._places(part, one, labels)[0] == GAP
+                self._note_errors(part, gaps)
+                self._lacking |= {f"'{column.name}'": None} if gaps.any() else {}
+                kept &= ~gaps
+        self.left_out += int((~kept).sum())
+        return {
+            name: [self._field(self.encoding.inputs[name], one, Part(column, piece), kept) for column, one in sources]
+            for name, sources in self.sources.items()
+        }
+
+    def pieces(self, most_rows: int) -> Iterator[dict[str, Array]]:
+        for fields in map(self.read, self.table.pieces):
+            for first in range(0, max([1, *(len(found[0]) for found in fields.values())]), most_rows):
+                rows = slice(first, first + most_rows)
+                yield {name: self._input(name, [values[rows] for values in found]) for name, found in fields.items()}
+        if self.table.rows and self.left_out == self.table.rows:
+            raise DataError(f"{self.table.name} has no usable row: each lacks {' or '.join(self._lacking)}")
+
+    def _field(self, each: InputEncoding, one: Field, part: Part, kept: Array) -> Array:
+        if (labels := self.encoding.labels_of(each, one)) is None:
+            values = part.values(one)
+            gaps, remedy = np.isnan(values), "given the training mean"
+            if each.kind == "binary" and (bad := ~gaps & (values != 0) & (values != 1)).any():
+                part.refuse(bad, "is neither 0 nor 1, as a binary input must be")
+            if (huge := np.abs(values) > np.finfo(self.dtype).max).any():
+                part.refuse(huge, f"is too large for {np.dtype(self.dtype)}")
+            if one.unit == "%" and abs(one.fill) > 1 and not (np.abs(values) > 1).any() and not part.cells.count("%"):
+                self._note(part, kept & ~gaps, "with no % sign, which training had, so that 0.5 is read as 0.5%")
+        else:
+            values, loose = self._places(part, one, labels, each.optional and each.mapping is not None)
+            has_own = each.mapping is None or (None in labels and not each.single)
+            gaps, remedy = values == GAP, "a category of their own" if has_own else "given the commonest label"
+            self._note(part, loose & kept, "read as known labels, apart from letter case or a final full stop")
+            if (unseen := (values == UNSEEN) & kept).any():
+                if each.mapping is not None and not self.keeps_rows:
+                    part.refuse(unseen, f"is not one of the labels that the model learned: {quoted(labels)}")
+                meaning = "unknown" if each.optional else repr(labels[int(one.fill)])
+                meaning = "none of the known ones" if each.mapping is None else meaning
+                self._note(part, unseen, f"not seen in training, and read as {meaning}")
+            if has_own and None in labels and not each.optional:
+                values[gaps] = labels.index(None)
+        self._note_errors(part, gaps & kept)
+        self._filled["left unknown" if each.optional else remedy][part.name] += int((gaps & kept).sum())
+        return values if kept.all() else values[kept]
+
+    def _places(self, part: Part, one: Field, labels: list[Label], skips_minus_1: bool = False) -> tuple[Array, Array]:
+        """Each cell's place among the labels, and whether it was found only by its loose spelling."""
+        exact: dict[Any, int] = {label: place for place, label in enumerate(labels) if label is not None}
+        exact |= {None: GAP, -1: GAP} if skips_minus_1 else {None: GAP}
+        lost = [label for label in labels if label in LOST_BY_PANDAS]
+        if self.table.is_from_pandas and len(lost) == 1 and None not in labels:
+            exact[""] = exact[lost[0]]
+        alike: dict[Any, int] = {}  # a key that two labels share finds neither
+        for label, place in exact.items():
+            if label and isinstance(label, str):
+                number, unit = read_number(label, ".") or (None, "")
+                for key in (loosened(label), None if unit or label.isalpha() else number):
+                    alike[key] = UNSEEN if key in alike else place
+        (found, codes), places = part.labels(one), []
+        for cell, label in zip(part.cells.distinct[0], found, strict=True):
+            if one.kind == "text" and not isinstance(cell, str) and label is not None:
+                places.append((alike.get(cell, UNSEEN), False))  # pandas makes 1.0 of 1, and 2134 of 02134
+            elif (key := cell if cell in exact and cell not in self.table.form.missing else label) in exact:
+                places.append((exact[key], False))
+            elif (place := alike.get(loosened(str(label)), UNSEEN)) != UNSEEN:
+                places.append((place, str(label).lower() not in ("true", "false")))
+            else:
+                places.append((GAP if label in LOST_BY_PANDAS and None in labels else UNSEEN, False))
+        by_cell = np.array(places, np.int32).reshape(-1, 2)
+        return by_cell[:, 0][codes], by_cell[:, 1].astype(bool)[codes]
+
+    def _input(self, name: str, fields: list[Array]) -> Array:
+        each, start = self.encoding.inputs[name], 0
+        dtype = np.int32 if each.mapping is not None else self.dtype
+        array = np.zeros((len(fields[0]), sum(one.width for one in each.fields)), dtype)
+        for one, values in zip(each.fields, fields, strict=True):
+            block, start = array[:, start : start + one.width], start + one.width
+            if each.mapping is not None:
+                block[:, 0] = np.where(values < 0, GAP if each.optional else one.fill, values)
+                continue
+            if one.categories is None:
+                gaps = np.isnan(values)
+                block[:, 0] = np.where(gaps, one.fill, measured(values, one) - one.origin)
+                if one.cycles:
+                    block[~gaps, 1:] = np.hstack([_cycle(values[~gaps], cycle) for cycle in one.cycles])
+            else:
+                gaps, rows = values == GAP, np.flatnonzero(values >= 0)
+                block[rows, values[rows]] = 1
+            if each.optional:
+                block[gaps] = np.nan
+        is_flag = each.kind == "binary" and each.mapping is not None and each.optional
+        return np.where(array == GAP, np.nan, array) if is_flag else array
+
+    def _note_errors(self, part: Part, gaps: Array) -> None:
+        if gaps.any() and part.cells.some(np.flatnonzero(gaps)).count(SHEET_ERROR.pattern):
+            cells, codes = part.cells.distinct
+            errors = np.array([bool(SHEET_ERROR.fullmatch(str(cell))) for cell in cells])[codes]
+            self._note(part, errors & gaps, "from a formula that failed, and read as missing")
+
+    def _note(self, part: Part, rows: Array, remark: str) -> None:
+        if rows.any():
+            _, counts = self._remarks.setdefault((part.name, remark), (part.place(int(rows.argmax())), Counter()))
+            cells, codes = part.cells.some(np.flatnonzero(rows)).distinct
+            for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+                counts[cell if len(counts) < MOST_REMEMBERED else next(iter(counts))] += count
+
+    def doubts(self) -> list[str]:
+        """Of the cells so far that may not mean what they were read as."""
+        return [
+            f"{place}: {quoted(list(counts))} {remark} ({counted(counts.total(), 'row')})"
+            for (_, remark), (place, counts) in self._remarks.items()
+        ]
+
+    def gaps(self) -> list[str]:
+        filled = [f"{counted(by.total(), 'cell')} {how} ({listed(+by)})" for how, by in self._filled.items() if +by]
+        lacking = f"{counted(self.left_out, 'row')} left out for lack of {' or '.join(self._lacking)}"
+        return filled + [lacking] * bool(self.left_out)
+
+
+def measured(values: Array, one: Field) -> Array:
+    """A date's trend counts days."""
+    return values / DAY if one.kind == "date" else values
+
+
+def _cycle(seconds: Array, cycle: str) -> Array:
+    if cycle == "weekday":
+        return np.eye(7)[(seconds // DAY + 3).astype(int) % 7]  # from Monday; 1970 began on a Thursday
+    angles = 2 * np.pi * (seconds / (YEAR if cycle == "season" else DAY) % 1)
+    return np.column_stack([np.sin(angles), np.cos(angles)])
+
+
+def encode_frame(saved: dict[str, Any], wanted: list[str], dtype: Any, frame: Any) -> dict[str, Array]:
+    """How an exported model reads a DataFrame or a dict of columns."""
+    encoding = Encoding.from_json(saved)
+    encoder = Encoder(frame_table(frame, Form(missing=encoding.form.missing)), encoding, dtype, wanted)
+    [arrays] = encoder.pieces(encoder.table.rows + 1)
+    for doubt in encoder.doubts():
+        warnings.warn(doubt, stacklevel=3)
+    return arrays
