@@ -146,8 +146,7 @@ class Model:
         Here and in every method that takes data, `separator`, `decimal`, `encoding`, `header` and `missing` overrule
         a table's form.
         """
-        data = {} if data is None else data
-        data, valid = with_form_taken(data, valid, settings)
+        data, valid = with_form_taken({} if data is None else data, valid, settings)
         history, reports = [], self._reports(data, valid, stage, progress is not None, resume, ranks, settings)
         with self._turns.only_fit(), failing_together() if ranks else nullcontext():
             try:

@@ -49,11 +49,11 @@ def sweep(
     """
     if minimize and maximize:
         raise Error("a sweep is ranked by one result: give minimize or maximize, not both")
-    data, valid = with_form_taken(data, valid, settings)
+    data, valid = with_form_taken({} if data is None else data, valid, settings)
     goal, found, seeds = Goal(maximize or minimize or "loss", bool(maximize)), find_device(device), seeds_of(seeds)
     ledger = Ledger(points_of(grid or {}, consts or {}, len(seeds)), seeds, goal)
     request = Request(*_source(model), build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))
-    data = {} if data is None else data
+    data = data
     plan = Plan(replace(request, profile=build.profile_of(found, schedule)), ledger, data, valid, settings)
     meetings = Meetings(ledger, checkpoint, plan.terms() if checkpoint is not None or world().size > 1 else {})
     meetings.begin(resume)
