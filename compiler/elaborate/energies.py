@@ -5,6 +5,7 @@ from functools import partial
 from backpass.compiler.diagnostics import Mistake, Span
 from backpass.compiler.elaborate import builtins, checks
 from backpass.compiler.elaborate.calls import match_arguments
+from backpass.compiler.elaborate.missing import UnitPresence
 from backpass.compiler.elaborate.scope import Argument, Arguments, Builtin, Clamped, Closure, Namespace, Record
 from backpass.compiler.elaborate.statements import Statements
 from backpass.compiler.energy.samplable import check_samplable
@@ -25,6 +26,7 @@ MOST = {"k": 10**6, "steps": 1000}
 class Energies(Statements):
     def __init__(self) -> None:
         super().__init__()
+        self.unit_presence = UnitPresence(self.program.optional)
         self.frame.scope.values |= {what: Builtin(what, partial(self._query, what)) for what in OPTIONS}
 
     def define_energy(self, block: tree.Energy) -> None:
@@ -66,6 +68,8 @@ class Energies(Statements):
             raise Mistake(
                 f"{what} needs data to compare the model with, as in {what}({model.name}({model.groups[0].name} = x))"
             )
+        found = {group: self.unit_presence.of_clamp(value) for group, value in subject.values.items()}
+        masks = {group: _by_unit(group, flags) for group, flags in found.items() if flags}
         is_chain = "k" in OPTIONS[what]
         sites = [next(self.sites) for _ in range(Query.sites(model.groups) * is_chain)]
 
@@ -78,17 +82,24 @@ class Energies(Statements):
                 options["k"] * is_chain,
                 min(sites, default=0),
                 member,
+                tuple(masks),
             )
             shape = () if member is None else member.declared if is_chain else member.shape
-            return Node(
-                op, (model.graph, *subject.values.values()), shape, member.kind if member and is_chain else REAL
-            )
+            operands = (model.graph, *subject.values.values(), *masks.values())
+            return Node(op, operands, shape, member.kind if member and is_chain else REAL)
 
         if what == "gibbs":
             return Record(what, {group.name: ask(group) for group in model.groups})
         if what == "infer":
             return Record(what, {group.name: ask(group) for group in model.groups if group not in clamped})
         return ask(None)
+
+
+def _by_unit(group: Group, flags: Node) -> Node:
+    """A class unit is missing if any of its probabilities is."""
+    if not group.kind.classes:
+        return flags
+    return broadcast(reshape(reduce("min", flags, [flags.rank - 1]), (*group.declared, 1)), group.shape)
 
 
 def _stored_values(node: Node) -> tuple[Node, ...]:

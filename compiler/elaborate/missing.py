@@ -1,12 +1,15 @@
 """What optional inputs lack: `known`, and the check that no objective learns a missing class as class 0."""
 
+from functools import reduce as fold
+
 from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.elaborate import checks
 from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import Input, Variable, constant
 from backpass.compiler.ir.movement import Concat, Indexed, OneHot, Take, View, broadcast, reshape
 from backpass.compiler.ir.node import BINARY, Node, topological
-from backpass.compiler.ir.program import Program, Stage, inputs_of
+from backpass.compiler.ir.program import Program, Stage
 
 
 class Presence:
@@ -51,9 +54,39 @@ class Presence:
         return None
 
 
+class UnitPresence(Presence):
+    """For a clamp, which also follows an input through `onehot`, and through scaling or a threshold."""
+
+    def of_clamp(self, value: Node) -> Node | None:
+        """None if nothing can be missing, or if the model reads `known` to fill the gaps itself."""
+        if not self.optional or any(name.endswith("/known") for name in _inputs_written(value)):
+            return None
+        self.known(value, strict=False)
+        return self.flags[value]
+
+    def _follow(self, node: Node) -> Node | None:
+        if moved := super()._follow(node):
+            return moved
+        flags = [flag for arg in node.args if (flag := self.flags[arg])]
+        if not flags or any(arg.batched and not self.flags[arg] for arg in node.args):
+            return None
+        if isinstance(node.op, OneHot):
+            return broadcast(reshape(flags[0], (*flags[0].shape, 1)), node.shape)
+        return broadcast(fold(ew.mul, flags), node.shape) if isinstance(node.op, ew.Elementwise) else None
+
+
+def _inputs_written(value: Node) -> list[str]:
+    """The inputs that it reads, apart from the flags that the compiler gave its clamps."""
+
+    def operands(node: Node) -> tuple[Node, ...]:
+        return node.args[: 1 + len(node.op.clamped)] if isinstance(node.op, Query) else node.args
+
+    return [node.op.name for node in topological([value], operands=operands) if isinstance(node.op, Input)]
+
+
 def unguarded_choices(program: Program, stage: Stage) -> list[Mistake]:
     """Where the objective picks or clamps by an optional input whose `known` it never reads."""
-    read = inputs_of(stage.objective) if program.optional else []
+    read = _inputs_written(stage.objective) if program.optional else []
     unguarded = {name for name in program.optional if name in read and f"{name}/known" not in read}
     parameters = {kept.name for kept in program.parameters}
     sources: dict[Node, set[str]] = {}
