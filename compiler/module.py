@@ -136,6 +136,8 @@ def _stage(routines: StageRoutines) -> dict[str, object]:
         "shuffle": bool(stage.shuffle),
     }
     fields |= {name: value for name in ("steps", "holdout", "patience") if (value := getattr(stage, name))}
+    if stage.refusal:
+        fields["refusal"] = literal(stage.refusal.split("\n"))
     if not stage.measures_fit:
         fields["measures_fit"] = False
     if further := [name for name in _inputs(inputs_of(*routines.step.writes.values())) if name not in needs]:

@@ -47,7 +47,7 @@ def read_source(path: str | os.PathLike[str]) -> str:
     return source
 
 
-def as_source(name: str, value: Any) -> str:
+def as_source(name: str, value: Any, depth: int = 0) -> str:
     """A constant or a setting from Python, as the text that a model file would have."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -60,8 +60,10 @@ def as_source(name: str, value: Any) -> str:
             return (
                 repr(value) if abs(value) < math.inf else "(0 / 0)" if value != value else f"{'-' * (value < 0)}1e999"
             )
+        case list() | tuple() if depth > limits.RANK:
+            raise CompileError(f"'{name}' nests too deeply: a value may have at most {limits.RANK} axes")
         case list() | tuple():
-            return f"[{', '.join(as_source(name, item) for item in value)}]"
+            return f"[{', '.join(as_source(name, item, depth + 1) for item in value)}]"
     raise CompileError(f"'{name}' must be a number, a list or source text, but is {value!r}")
 
 
@@ -98,8 +100,8 @@ def with_sizes(request: Request, data: Mapping[str, Any]) -> dict[str, str]:
     return dict(request.consts)
 
 
-def check(source: str, filename: str, consts: Mapping[str, Any] | None) -> Summary:
-    request = Request(source, filename, as_sources(consts))
+def check(source: str, filename: str, consts: Mapping[str, Any] | None, lenient: bool = False) -> Summary:
+    request = Request(source, filename, as_sources(consts), lenient=lenient)
     try:
         program = pipeline.elaborated(request)
     except SizesNeeded as needed:
@@ -124,12 +126,15 @@ def generate(
     device: str = "auto",
     schedule: str | None = None,
     emit: str | None = None,
+    lenient: bool = False,
 ) -> pipeline.Compiled:
     """With no OpenCL device at hand, kernels are tuned for a common CPU. They run on any device."""
     profile = None
     if target == "opencl" or emit == "schedule":
         profile = profile_of(find_device(device), schedule) or Profile(style=schedule or "cpu")
-    request = Request(source, filename, as_sources(consts), dtype=dtype_name(dtype), profile=profile, standalone=True)
+    request = Request(
+        source, filename, as_sources(consts), dtype=dtype_name(dtype), profile=profile, standalone=True, lenient=lenient
+    )
     return pipeline.compile_source(request, emit or "module")
 
 

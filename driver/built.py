@@ -75,8 +75,6 @@ class Built:
         on_ranks: bool,
         settings: Mapping[str, Any],
     ) -> Generator[Progress, None, None]:
-        if self.request.lenient:
-            compiled_once(replace(self.request, lenient=False))  # raises what opening it let pass
         stages = [each.name for each in self.run.spec.stages]
         if stage is not None and stage not in stages:
             hint = did_you_mean(str(stage), stages) or f"; its stages are {', '.join(stages) or 'none'}"

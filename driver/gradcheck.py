@@ -43,13 +43,19 @@ def gradcheck(
     device: str = "auto",
     schedule: str | None = None,
     seed: int = 0,
+    lenient: bool = False,
 ) -> list[Check]:
     """One check for each parameter that each stage trains, on the first few rows or on random ones."""
     found = find_device(device)
     if device == "auto" and found.opencl and not found.opencl.has_float64:
         found = find_device("numpy")
     request = pipeline.Request(
-        source, filename, build.as_sources(consts), dtype="float64", profile=build.profile_of(found, schedule)
+        source,
+        filename,
+        build.as_sources(consts),
+        dtype="float64",
+        profile=build.profile_of(found, schedule),
+        lenient=lenient,
     )
     derived = pipeline.differentiated(pipeline.elaborated(request))
     random = np.random.default_rng(seed)

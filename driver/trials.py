@@ -22,6 +22,7 @@ TOLERANCE = 0.01  # of the size of the default's result
 SEEDS = 3
 ROUNDS = 7
 HOPELESS = 3  # a candidate that takes so many times the default's time is timed only once
+STEPS_WITHOUT_ROWS = 16
 SECONDS_PER_TURN = 0.05
 MOST_EPOCHS_PER_TURN = 200
 
@@ -96,7 +97,7 @@ class Trials:
 
 def _steps(stage: Stage, rows: Mapping[str, Array]) -> int:
     """Of one pass over the rows, whatever length the model gives its epochs."""
-    return math.ceil(len(next(iter(rows.values()), [0])) / stage.batch)
+    return math.ceil(len(next(iter(rows.values()))) / stage.batch) if rows else STEPS_WITHOUT_ROWS
 
 
 def _train(trainer: Trainer, rows: Mapping[str, Array], epochs: int) -> tuple[float, list[float]]:

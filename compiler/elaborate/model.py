@@ -143,9 +143,13 @@ class ModelReader(Energies):
         self.reader, self.frame.scope.values = None, values
         if len(self.mistakes) > mistakes and reader.objective is None:
             raise AlreadyReported
-        self.program.stages.append(reader.stage())
-        if not self.program.lenient:
-            self.mistakes += unguarded_choices(self.program, self.program.stages[-1])
+        self.program.stages.append(stage := reader.stage())
+        refusals = reader.refusals + unguarded_choices(self.program, stage)
+        if refusals and self.program.lenient:
+            stage.refusal = str(compile_error(refusals))
+            self.program.warnings.append(stage.span.render("warning", f"this can no longer be trained: {refusals[0]}"))
+        else:
+            self.mistakes += refusals
 
     def check_whole(self) -> None:
         for name, given in self.consts.items():

@@ -24,6 +24,7 @@ class StageReader:
         self.overrides = overrides
         self.objective: tree.Minimize | None = None
         self.afterwards: list[tree.Update] = []
+        self.refusals: list[Mistake] = []  # which stand in the way of training alone
 
     def read(self, statement: tree.Statement) -> None:
         """Takes in one of the block's statements."""
@@ -60,9 +61,9 @@ class StageReader:
                 with run.at(self.settings[name].span):
                     setattr(stage, name, checks.integer(run.node(self.settings[name]), f"'{name}'", least))
         stage.holdout, stage.measures_fit = self._holdout(), not _is_contrast_alone(loss)
-        if stage.patience and not (stage.measures_fit or run.program.lenient):
+        if stage.patience and not stage.measures_fit:
             message = "'patience' watches the validation loss, but the value of cd or pcd does not measure fit"
-            raise Mistake(message, self.settings["patience"].span)
+            self.refusals.append(Mistake(message, self.settings["patience"].span))
         stage.l1, stage.l2, stage.clip = (self._amount(name) for name in ("l1", "l2", "clip"))
         reached = set(variables_of(loss))
         candidates = self._only([kept for kept in run.program.parameters if kept.name in reached])

@@ -65,6 +65,7 @@ class Stage:
     holdout: float = 0
     patience: int = 0
     measures_fit: bool = True  # whether a lower objective means a better model
+    refusal: str = ""  # the compile errors that only a saved model gets past, until it is trained
     l1: Node | None = None
     l2: Node | None = None
     clip: Node | None = None

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     program, _ = read_with_data(args)
-    summary = build.check(program.source, program.filename, program.consts)
+    summary = build.check(program.source, program.filename, program.consts, program.is_saved)
     tell(*summary.warnings)
     rows = [("input", name, type_text) for name, type_text in summary.inputs.items()]
     rows += [("param", name, f"real{list(shape) or ''}") for name, shape in summary.parameters.items()]

@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
         schedule=args.schedule,
         emit=args.emit,
+        lenient=program.is_saved,
     )
     tell(*compiled.warnings)
     write_text(args, compiled.text)

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if format == "html":
         profile = build.profile_of(find_device(args.device), args.schedule) or Profile(style=args.schedule or "cpu")
     consts, dtype = build.as_sources(program.consts), args.dtype or program.dtype
-    request = Request(program.source, program.filename, consts, dtype=dtype, profile=profile)
+    request = Request(program.source, program.filename, consts, dtype=dtype, profile=profile, lenient=program.is_saved)
     write_text(args, explain(request, format))
     return 0
 

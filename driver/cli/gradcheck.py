@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
         schedule=args.schedule,
         seed=args.seed or 0,
+        lenient=program.is_saved,
     )
     if not checks:
         raise Error(f"{args.model} trains no parameter, so it has no gradient to check")

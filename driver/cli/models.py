@@ -23,6 +23,7 @@ class Program:
     consts: dict[str, Any]
     dtype: str = "float32"
     encoding: "Encoding | None" = None
+    is_saved: bool = False
 
 
 def read_program(args: argparse.Namespace) -> Program:
@@ -31,7 +32,7 @@ def read_program(args: argparse.Namespace) -> Program:
 
         saved = read_saved(args.model)
         encoding = Encoding.from_json(saved.table) if saved.table else None
-        return Program(saved.source, saved.filename, saved.consts | dict(args.consts), saved.dtype, encoding)
+        return Program(saved.source, saved.filename, saved.consts | dict(args.consts), saved.dtype, encoding, True)
     return Program(build.read_source(args.model), args.model, dict(args.consts))
 
 
@@ -43,7 +44,8 @@ def read_with_data(args: argparse.Namespace) -> tuple[Program, Mapping[str, Any]
     from backpass import tabular
     from backpass.cli.paths import load_data
 
-    request = Request(program.source, program.filename, build.as_sources(program.consts), dtype=program.dtype)
+    consts = build.as_sources(program.consts)
+    request = Request(program.source, program.filename, consts, dtype=program.dtype, lenient=program.is_saved)
     arrays, _ = tabular.rows(request, load_data(args), program.encoding)
     return replace(program, consts=build.with_sizes(request, arrays)), arrays
 

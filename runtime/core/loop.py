@@ -13,7 +13,7 @@ from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.early_stopping import EarlyStopping
 from backpass.runtime.core.engine import Job, Sums
-from backpass.runtime.core.errors import DataError, TrainingError
+from backpass.runtime.core.errors import CompileError, DataError, TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.order import Epoch, Order, row_order
 from backpass.runtime.core.run import Run, on_host, run_all_rows
@@ -91,6 +91,8 @@ class Trainer:
         planned = [stage.name for _, stage in stages]
         stages = [(number, self._what_is_left(stage) if resume else stage) for number, stage in stages]
         stages = [(number, stage) for number, stage in stages if stage.epochs > 0]
+        if refusals := [stage.refusal for _, stage in stages if stage.refusal]:
+            raise CompileError("\n".join(refusals[0]))
         for rows, what in ((data, "training"), (held_out, "validation")):
             if rows:
                 rows.require(dict.fromkeys(name for _, stage in stages for name in stage.needs), what)

@@ -52,6 +52,7 @@ class Stage:
     holdout: float = 0
     patience: int = 0
     measures_fit: bool = True  # whether a lower loss means a better model
+    refusal: list[str] = field(default_factory=list)  # why a saved model may no longer train it, line by line
     state_reads: list[str] = field(default_factory=list)  # further inputs, which move its states if they are given
     optimizer_state: HostFunction | None = None
     optimizer_keeps: list[str] = field(default_factory=list)

@@ -38,10 +38,14 @@ class WholeFeed:
         self.queue, self.data, self.outputs = queue, data, outputs
         self.inputs = [queue.over(np.asarray(data.stored(key)), writable=False) for key in keys]
         self.results = [queue.over(array, writable=True) for array in outputs]
+        self.uploaded: object = ()
 
     def begin(self, order: Order | None) -> None:
+        if order is self.uploaded:  # as when an epoch of a few steps goes on with the last one's pass
+            return
         rows = np.arange(self.data.rows, dtype=np.int32) if order is None else order[:]
         self.order = self.queue.holding(np.asarray(self.data.places(rows), np.int32))
+        self.uploaded = order
 
     def batches(self, clock: Clock, rows: range) -> Iterator[Batches]:
         yield Batches(clock, rows, self.order, [*self.inputs, *self.results])

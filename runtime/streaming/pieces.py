@@ -55,10 +55,13 @@ class Pieces:
         self.usual_span = min(max(USUAL_BYTES // size, 8 * batch), self.longest_span // 4 + 1)  # with no window to fit
         self.reader = ThreadPoolExecutor(1, "backpass-reader")
         self.threads, self.helpers = threads, ThreadPoolExecutor(threads, "backpass-copier")
+        self.order: Order | None = None
         self.current: Piece | None = None
         self.next: Piece | None = None
 
     def begin(self, order: Order | None) -> None:
+        if self.current and order is self.order:  # as when an epoch of a few steps goes on with the last one's pass
+            return
         wait([piece.order for piece in (self.current, self.next) if piece])
         self.order, self.span, self.current, self.next = order, self.usual_span, None, None
         if order is not None:

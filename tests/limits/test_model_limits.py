@@ -91,6 +91,13 @@ def test_a_ragged_list_is_refused_wherever_it_is_given(value, build_reference):
             build_reference(f"const a = {text}\noutput b = a", consts=consts)
 
 
+def test_a_list_that_holds_itself_is_refused(build_reference):
+    endless = [1]
+    endless.append(endless)
+    with pytest.raises(backpass.CompileError, match="nests too deeply"):
+        build_reference("const a = 1\noutput b = a", consts={"a": endless})
+
+
 def test_a_value_with_one_element_is_a_scalar_in_a_list(build_reference):
     model = build_reference("input x: real[3]\nconst a = [1, shape(x)]\noutput b = a * sum(x)")
     assert model.predict({"x": [[1, 1, 0]]})["b"].tolist() == [[2, 6]]

@@ -1,6 +1,7 @@
 """A missing class is never learned as class 0."""
 
 import json
+import runpy
 
 import numpy as np
 import pytest
@@ -122,6 +123,11 @@ def test_a_saved_model_with_such_an_objective_does_all_but_train(build, load, cl
     np.savez(rows := tmp_path / "rows.npz", **data)
     for command in ("predict", "eval"):
         cli(f"{command} {path} --data {rows} {device_options}")
+    for command in ("check", "explain", "gradcheck --device numpy", f"compile -o {tmp_path}/module.py"):
+        cli(f"{command} {path}")
+    module = runpy.run_path(tmp_path / "module.py")
+    with pytest.raises(module["CompileError"], match="'y' is optional"):
+        module["fit"](module["init"](), data)
     for suffix in ("py", "onnx"):
         cli(f"export {path} -o {tmp_path}/exported.{suffix}")
     assert "known(y)" in cli(f"train {path} --data {rows} -o {tmp_path}/new {device_options}", status=1).err
