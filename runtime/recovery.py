@@ -43,7 +43,10 @@ class RecoveringTrainer(Trainer):
                 started = self.timer()
                 # Weights that are validated may be kept as the best, or end the stage.
                 may_be_kept = progress.is_last or (validated and progress.rows_done == progress.rows)
-                if (may_be_kept or started > due) and not self._is_finite():
+                is_good = not (may_be_kept or started > due) or (
+                    self._is_finite() and (progress.is_last or self._optimizer_is_finite(stage))
+                )
+                if not is_good:
                     raise TrainingError
                 if started > due and not progress.is_last:
                     restore, good_steps = engine.snapshot(), steps()
@@ -76,7 +79,8 @@ class RecoveringTrainer(Trainer):
 
     def _is_good_for(self, steps: int, number: int, stage: Stage, data: Dataset, job: Job) -> bool:
         sent = list(self._send_steps(number, replace(stage, epochs=steps), data, job, most_steps=steps))
-        return all(np.isfinite(each.sums()["loss"]) for each in sent) and self._is_finite()
+        losses_are_finite = all(np.isfinite(each.sums()["loss"]) for each in sent)
+        return losses_are_finite and self._is_finite() and self._optimizer_is_finite(stage)
 
     def _is_finite(self) -> bool:
         return self.run.weights_are_finite() and self.run.engine.is_finite(self._states)

@@ -65,6 +65,7 @@ class Trainer:
     seconds_per_step: dict[str, float] = field(default_factory=dict)
     stopping: EarlyStopping | None = None  # while a stage trains
     timer: Callable[[], float] = time.perf_counter  # ranks share one, so that they all cut the same runs of steps
+    finite_at_first: dict[str, list[str]] = field(default_factory=dict)  # of each stage's optimizer states
 
     def fit(
         self,
@@ -188,6 +189,8 @@ class Trainer:
         run = self.run
         job = run.engine.job(stage.step, data, min(stage.batch, data.rows), training=True)
         self.seconds_per_step.setdefault(stage.name, job.seconds_per_step)
+        if stage.name not in self.finite_at_first:
+            self.finite_at_first[stage.name] = [name for name in stage.optimizer_keeps if run.engine.is_finite([name])]
         sent: list[Sent] = []
         earlier: dict[str, Array] = {}  # the sums of this epoch's passes that have ended
         started = self.timer()
@@ -205,8 +208,14 @@ class Trainer:
                 elif each.progress.rows_done == each.progress.rows:
                     earlier = {}
             self.seconds_per_step[stage.name] = (self.timer() - started) / steps
+            if progress.is_last and not self._optimizer_is_finite(stage):
+                raise TrainingError(f"the optimizer's state overflowed in '{stage.name}'; clip, or scale the inputs")
             yield from (each.progress for each in sent)
             sent, started = [], self.timer()
+
+    def _optimizer_is_finite(self, stage: Stage) -> bool:
+        """One whose squares have overflowed takes no more steps, and so leaves the loss and the weights finite."""
+        return self.run.engine.is_finite(self.finite_at_first[stage.name])
 
     def _send_steps(
         self, number: int, stage: Stage, data: Dataset, job: Job, most_steps: int = 2**62

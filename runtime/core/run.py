@@ -71,6 +71,10 @@ class Run:
             for routine in waiting:
                 means = self.means_of(routine, data, Clock(0, PREDICTION_STREAM))
                 self.add_missing({name: np.array(mean, self.spec.real) for name, mean in means.items()})
+                for name in (name for name in means if np.isposinf(self.state[name]).any()):
+                    inputs = " and ".join(f"'{each}'" for each in routine.needs[name])
+                    wider = ", or use --dtype float64" * (self.spec.real != np.float64)
+                    raise DataError(f"a data_mean of {inputs} overflows, as a large square does; scale it down{wider}")
             if waiting:
                 self.add_missing(on_host(self.spec, self.spec.initial_from_data, self.state))
             for rows in checked:
