@@ -9,7 +9,7 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Counter, Uniform, Variable, constant, counter, scalar_of
 from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Slice, Spread, Take, Transpose
 from backpass.compiler.ir.node import BINARY, Node, Op, topological
-from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, batch_mean
+from backpass.compiler.ir.reductions import BatchMean, Contract, JointNorm, Reduce, batch_mean, spelled_norm
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import neutral_elements, signs, simplifier
 
@@ -71,12 +71,15 @@ def _draws(node: Node) -> Node | None:
 
 
 def _without_safeguards(node: Node) -> Node | None:
-    """They act only where the mathematics has no value."""
+    """They act only where the mathematics has no value, or a real cannot hold it."""
     match node:
         case Node(ew.guard, [_, value]):
             return value
         case Node(ew.where, [Node(ew.gt), value, other]) if math.isnan(scalar_of(other) or 0):
             return value
+        case Node(ew.where, [Node(ew.mul, [Node(ew.gt), Node(ew.lt, [size, limit])]), unit, one]) if unit is size:
+            # The unit that a norm is taken in, and does not depend on.
+            return one if scalar_of(limit) == math.inf and scalar_of(one) == 1 and node.hint == "unit" else None
     return None
 
 
@@ -148,6 +151,8 @@ def _as_written(node: Node) -> Node | None:
     match node:
         case Node(Broadcast(), [Node(Reshape(), [x])]) if x.shape == node.shape:
             return x
+        case Node(JointNorm(), [_, *arrays]):
+            return spelled_norm(arrays)
         case Node(ew.where, [Node(ew.gt, above), high, Node(ew.where, [Node(ew.lt, below), low, x]) as raised]):
             if above == (raised, high) and below == (x, low):
                 return Node(Called("clip"), (x, low, high), node.shape)

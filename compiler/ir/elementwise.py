@@ -94,7 +94,7 @@ sub: Elementwise = Elementwise("sub", "-", "{0} - {1}", lambda g, y, a, b: [g, n
 neg: Elementwise = Elementwise("neg", "-", "-{0}", lambda g, y, a: [neg(g)])
 mul: Elementwise = Elementwise("mul", "*", "{0} * {1}", lambda g, y, a, b: [chain(g, b), chain(g, a)], _binary_if_all)
 div: Elementwise = Elementwise(
-    "div", "/", "{0} / {1}", lambda g, y, a, b: [guard(g, div(g, b)), neg(chain(g, div(y, b)))]
+    "div", "/", "{0} / {1}", lambda g, y, a, b: [guard(g, div(g, b)), neg(guard(a, chain(g, div(y, b))))]
 )
 power: Elementwise = Elementwise("power", "**", "pow({0}, {1})", _power_rule)
 exp: Elementwise = Elementwise("exp", "np.exp", "exp({0})", lambda g, y, a: [chain(g, y)])
@@ -139,4 +139,6 @@ guard: Elementwise = Elementwise(
     "guard", "guard", "{0} ? {1} : {zero}", lambda g, y, factor, value: [None, g], tests=True
 )
 stop_gradient: Elementwise = Elementwise("stop_gradient", "", "{0}", kind=common_kind)
+# Marks a part of a stable form, which no stabilising rule then takes apart again.
+settled: Elementwise = Elementwise("settled", "", "{0}", lambda g, y, a: [g], common_kind)
 identity: Elementwise = Elementwise("identity", "", "{0}", lambda g, y, a: [g], common_kind)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce as fold
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.movement import reshape
@@ -71,6 +72,18 @@ class Softmax(Op):
 
 def softmax(x: Node, axes: Sequence[int], log: bool = False) -> Node:
     return Node(Softmax(tuple(sorted(axes)), log), (x,), x.shape)
+
+
+@dataclass(frozen=True)
+class JointNorm(Op):
+    """The length of all its operands but the first, as one vector. Below the first, it may come out too small."""
+
+    def numpy(self, node: Node, args: Sequence[Code]) -> Code:
+        return call("joint_norm", *args[1:])
+
+
+def spelled_norm(arrays: Sequence[Node]) -> Node:
+    return ew.sqrt(fold(ew.add, (reduce("sum", ew.power(array, 2)) for array in arrays)))
 
 
 @dataclass(frozen=True)

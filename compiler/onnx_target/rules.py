@@ -36,9 +36,18 @@ def _where(g: Graph, node: Node, _: Op) -> Tensor:
     return g.add("Where", g.lined_up(test, node.rank, TRUTH), *branches, gives=REAL)
 
 
+def _sigmoid(g: Graph, node: Node, _: Op) -> Tensor:
+    """ONNX Runtime's own keeps no digits below 1e-7, which a division would then magnify."""
+    return g.add("Reciprocal", g.add("Add", g.add("Exp", g.add("Neg", g.real(node.args[0]))), g.literal(1)))
+
+
 def _log1p(g: Graph, node: Node, _: Op) -> Tensor:
-    """ONNX has none. log(1 + x) is scaled by the share of x that the rounded sum kept."""
-    x, one = g.real(node.args[0]), g.literal(1)
+    return _log_of_one_plus(g, g.real(node.args[0]))
+
+
+def _log_of_one_plus(g: Graph, x: Tensor) -> Tensor:
+    """ONNX has no log1p. log(1 + x) is scaled by the share of x that the rounded sum kept."""
+    one = g.literal(1)
     total = g.add("Add", x, one)
     kept, log = g.add("Sub", total, one), g.add("Log", total)
     scaled = g.add("Mul", log, g.add("Div", x, kept))
@@ -126,22 +135,32 @@ def _shifted_exponentials(g: Graph, x: Tensor, axes: Tensor) -> tuple[Tensor, Te
     return peak, shifted, g.add("ReduceSum", g.add("Exp", shifted), axes)
 
 
+def _log_of_total(g: Graph, shifted: Tensor, total: Tensor, axes: Tensor) -> Tensor:
+    """The terms below the peak are summed apart, so that their digits are not lost to its 1."""
+    e, one = g.add("Exp", shifted), g.literal(1)
+    rest = g.add("ReduceSum", g.add("Where", g.add("Less", e, one, gives=TRUTH), e, g.literal(0), gives=REAL), axes)
+    has_one_peak = g.add("Equal", g.add("Floor", total), one, gives=TRUTH)
+    return _log_of_one_plus(g, g.add("Where", has_one_peak, rest, g.add("Sub", total, one), gives=REAL))
+
+
 def _reduce(g: Graph, node: Node, op: Reduce) -> Tensor:
     x, axes = g.real(node.args[0]), [axis + node.batched for axis in op.axes]
     if op.how == "argmax":
         return g.add("ArgMax", x, gives=INDEX, axis=axes[0], keepdims=0)
     if op.how == "logsumexp":
-        peak, _, total = _shifted_exponentials(g, x, g.ints(axes))
-        return g.add("Squeeze", g.add("Add", peak, g.add("Log", total)), g.ints(axes))
+        peak, shifted, total = _shifted_exponentials(g, x, g.ints(axes))
+        return g.add("Squeeze", g.add("Add", peak, _log_of_total(g, shifted, total, g.ints(axes))), g.ints(axes))
     return g.add(f"Reduce{op.how.title()}", x, g.ints(axes), keepdims=0)
 
 
 def _softmax(g: Graph, node: Node, op: Softmax) -> Tensor:
     x, axes = g.real(node.args[0]), [axis + node.batched for axis in op.axes]
-    if len(axes) == 1:
-        return g.add("LogSoftmax" if op.log else "Softmax", x, axis=axes[0])
+    if len(axes) == 1 and not op.log:
+        return g.add("Softmax", x, axis=axes[0])
     _, shifted, total = _shifted_exponentials(g, x, g.ints(axes))
-    return g.add("Sub", shifted, g.add("Log", total)) if op.log else g.add("Div", g.add("Exp", shifted), total)
+    if op.log:
+        return g.add("Sub", shifted, _log_of_total(g, shifted, total, g.ints(axes)))
+    return g.add("Div", g.add("Exp", shifted), total)
 
 
 def _batch_mean(g: Graph, node: Node, _: Op) -> Tensor:
@@ -187,7 +206,7 @@ ARITHMETIC = {
     ew.power: "Pow",
     ew.minimum: "Min",
 }
-FUNCTIONS = (ew.exp, ew.log, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh, ew.sigmoid, ew.softplus)
+FUNCTIONS = (ew.exp, ew.log, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh, ew.softplus)
 COMPARISONS = {ew.lt: "Less", ew.le: "LessOrEqual", ew.gt: "Greater", ew.ge: "GreaterOrEqual", ew.eq: "Equal"}
 
 #: By the primitive itself if it is elementwise, and otherwise by its class.
@@ -197,6 +216,7 @@ RULES: dict[Op | type[Op], Rule] = {
     **{op: _operator(name, TRUTH) for op, name in COMPARISONS.items()},
     ew.ne: lambda g, node, op: g.add("Not", _operator("Equal", TRUTH)(g, node, op)),
     ew.maximum: _maximum,
+    ew.sigmoid: _sigmoid,
     ew.log1p: _log1p,
     ew.expm1: _expm1,
     ew.where: _where,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from backpass.compiler.ir.node import Node, class_of, stamp
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import Contract, Reduce, Softmax, batch_mean, keeping, reduce
 from backpass.compiler.ir.tables import PutRows
+from backpass.compiler.opencl_target.norms import joint_norms
 from backpass.compiler.opencl_target.primitives import Copy, copy, without_unit_axes
 from backpass.compiler.opencl_target.reciprocals import with_reciprocals
 from backpass.compiler.opencl_target.tables import reading_ahead, scatters_for, totals_by_index
@@ -50,13 +52,20 @@ def exponentials(node: Node) -> Node | None:
             return ew.add(ew.maximum(a, 0), ew.log1p(ew.exp(ew.neg(ew.absolute(a)))))
         case Node(Softmax(axes, log), [a]):
             shifted = ew.sub(a, keeping(reduce("max", a, axes), a, axes))
-            total = keeping(reduce("sum", ew.exp(shifted), axes), a, axes)
-            return ew.sub(shifted, ew.log(total)) if log else ew.div(ew.exp(shifted), total)
+            if log:
+                return ew.sub(shifted, keeping(_log_of_total(ew.exp(shifted), axes), a, axes))
+            return ew.div(ew.exp(shifted), keeping(reduce("sum", ew.exp(shifted), axes), a, axes))
         case Node(Reduce("logsumexp", axes), [a]):
             peak = reduce("max", a, axes)
-            peak = ew.where(ew.lt(ew.absolute(peak), math.inf), peak, 0)
-            return ew.add(peak, ew.log(reduce("sum", ew.exp(ew.sub(a, keeping(peak, a, axes))), axes)))
+            shift = ew.where(ew.lt(ew.absolute(peak), math.inf), peak, 0)
+            return ew.add(peak, _log_of_total(ew.exp(ew.sub(a, keeping(shift, a, axes))), axes))
     return None
+
+
+def _log_of_total(e: Node, axes: Sequence[int]) -> Node:
+    """log(sum(e)), where the largest of e is 1. The rest are summed apart, so that their digits are not lost to it."""
+    total, rest = (reduce("sum", terms, axes) for terms in (e, ew.where(ew.lt(e, 1), e, 0)))
+    return ew.log1p(ew.where(ew.lt(total, 2), rest, ew.sub(total, 1)))
 
 
 def small_powers(node: Node) -> Node | None:
@@ -168,7 +177,7 @@ def _accumulated(name: str, mean: Node) -> dict[str, Node]:
     return {SUM + name: new_total, ERROR + name: stamp(lost, mean.origin)}
 
 
-def lower(routine: Routine) -> list[Node]:
+def lower(routine: Routine, dtype: str) -> list[Node]:
     """The copies that deliver the routine's results."""
     routine = with_reciprocals(routine)
     writes = dict(routine.writes)
@@ -176,7 +185,7 @@ def lower(routine: Routine) -> list[Node]:
         writes |= _accumulated(name, mean)
     tables = {name: node for name, node in writes.items() if isinstance(node.op, PutRows)}
     expansions = (exponentials, small_powers, selections, outer_products, totals_by_index, test_what_is_kept)
-    expand = Rewriter(fold_small, *TIDY, signs, mean_inside_product, *expansions)
+    expand = Rewriter(fold_small, *TIDY, signs, mean_inside_product, partial(joint_norms, dtype), *expansions)
     finish = Rewriter(reading_ahead(tables), operands_in_memory, carried_in_memory, exchanged_in_memory)
     results = [copy(node, Copy(output=name)) for name, node in routine.outputs.items()]
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]

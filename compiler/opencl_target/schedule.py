@@ -30,7 +30,7 @@ class Plan:
 
 def schedule(routine: Routine, machine: Machine) -> Plan:
     rows = routine.batch or (gpu.usual_rows if machine.is_gpu else cpu.usual_rows)(machine)
-    phases = fuse(lower(routine))
+    phases = fuse(lower(routine, machine.dtype))
     if machine.dtype == "float32":
         _note_long_sums(phases, routine.most_rows(rows))
     phases, layouts = vectorise(phases, machine, rows)

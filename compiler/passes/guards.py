@@ -1,17 +1,20 @@
-"""Finds the guards that can never act, so that most gradients are plain products."""
+"""Settles which factors of a product need a guard. Most need none, and most gradients are then plain products."""
 
 from enum import IntEnum
 
 import numpy as np
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.leaves import Constant, scalar_of
+from backpass.compiler.ir.leaves import Constant, Counter, Uniform, scalar_of
 from backpass.compiler.ir.movement import (
     Concat,
     View,
 )
 from backpass.compiler.ir.node import BINARY, Node, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
+
+# Saturation gives 0, 1 or -1, so a sum with a constant smaller than this does not come to 0 by it.
+LARGEST_EPSILON = 0.5
 
 
 class Size(IntEnum):
@@ -22,11 +25,54 @@ class Size(IntEnum):
     ANY = 2
 
 
-class NeedlessGuards:
-    """Drops the guard from a product whose other factor is sure to be finite."""
+def _may_vanish(node: Node, depth: int = 4) -> bool:
+    match node:
+        case Node(Constant() as op):
+            return not op.value.all()
+        case Node(Counter()):
+            return False
+        case Node(ew.add, terms):
+            return not any(0 < (scalar_of(term) or 0) < LARGEST_EPSILON for term in terms)
+        case Node(ew.sub, [one, Node(Uniform())]):
+            return scalar_of(one) != 1
+        case Node(ew.sqrt | ew.mul | ew.neg, factors) if depth:
+            return any(_may_vanish(factor, depth - 1) for factor in factors)
+        case Node(View(), [x, *_]) if depth:
+            return _may_vanish(x, depth - 1)
+    return True
+
+
+def _has_pole(node: Node) -> bool:
+    """Whether finite operands can make it infinite, other than by overflow."""
+    match node:
+        case Node(Constant() as op):
+            return not np.isfinite(op.value).all()
+        case Node(ew.div | ew.log, [*_, x]):
+            return _may_vanish(x)
+        case Node(ew.power, [x, c]):
+            return (scalar_of(c) or -1) < 0 and _may_vanish(x)
+    return node.op is ew.log1p
+
+
+def _is_slope_by_safe_divisor(dividend: Node, value: Node) -> bool:
+    """Whether the value is a multiple of dividend / b / b, for a b that is not 0."""
+    product = value.args[1] if value.op is ew.guard else value
+    for part in product.args if product.op is ew.mul else [product]:
+        match part:
+            case Node(ew.div, [Node(ew.div, [a, b]), again]) if a is dividend and b is again:
+                return not _may_vanish(b)
+    return False
+
+
+class Guards:
+    """Drops the guard from a product whose other factor is sure to be finite.
+
+    Where the guarding factor may itself be infinite, as the slope of a root is at 0, the other one guards too.
+    """
 
     def __init__(self) -> None:
         self.sizes: dict[Node, Size] = {}
+        self.poles: dict[Node, bool] = {}
 
     def __call__(self, node: Node) -> Node | None:
         if node.op is not ew.guard:
@@ -36,8 +82,19 @@ class NeedlessGuards:
             return value
         if value.op is ew.mul and factor in value.args:
             other = value.args[value.args[0] is factor]
-            return value if self.size(other) <= Size.FINITE else None
-        return value if value.op is ew.div and value.args[0] is factor and scalar_of(value.args[1]) else None
+            is_finite = self.size(other) <= Size.FINITE
+            if self.may_be_infinite(factor) and _may_vanish(other):
+                return ew.guard(other if is_finite else ew.mul(ew.ne(factor, 0), ew.ne(other, 0)), value)
+            return value if is_finite else None
+        if value.op is ew.div and value.args[0] is factor:
+            return value if scalar_of(value.args[1]) else None
+        return value if _is_slope_by_safe_divisor(factor, value) else None
+
+    def may_be_infinite(self, root: Node) -> bool:
+        for node in topological([root], skip=self.poles):
+            is_bounded = node.kind == BINARY or isinstance(node.op, Contract) or self.size(node) <= Size.FINITE
+            self.poles[node] = not is_bounded and (_has_pole(node) or any(self.poles[arg] for arg in node.args))
+        return self.poles[root]
 
     def size(self, root: Node) -> Size:
         for node in topological([root], skip=self.sizes):

@@ -20,7 +20,7 @@ from backpass.compiler.ir.movement import (
 from backpass.compiler.ir.node import BINARY, Node
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, batch_mean, contract, reduce
 from backpass.compiler.passes.fold import fold_small
-from backpass.compiler.passes.guards import NeedlessGuards
+from backpass.compiler.passes.guards import Guards
 from backpass.compiler.passes.rewrite import Rewriter, Rule
 
 LONGEST_ONE_HOT = 64  # past this, counting classes beats adding vectors up
@@ -193,10 +193,12 @@ def zero_terms(node: Node) -> Node | None:
 def after_differentiation(node: Node) -> Node | None:
     """Rewrites that keep a value and would change its gradient."""
     match node:
-        case Node(ew.stop_gradient | ew.identity, [x]):
+        case Node(ew.stop_gradient | ew.identity | ew.settled, [x]):
             return x
         case Node(ew.where, [Node(ew.le, [x, limit]), low, high]) if high is x and low is limit:
             return ew.maximum(x, limit)
+        case Node(ew.where, [_, x, same]) if x is same:
+            return x
         case Node(BatchMean(True), [x]):
             return batch_mean(x)
     return None
@@ -225,6 +227,6 @@ TIDY: tuple[Rule, ...] = (neutral_elements, late_broadcasts)
 def simplifier() -> Callable[[Node], Node]:
     """For graphs that will not be differentiated again."""
     algebra = (fold_small, *TIDY, signs, merged_factors, fewer_views, sum_of_one_hot, scalar_products)
-    first = Rewriter(*algebra, slope_of_cross_entropy, mean_inside_product, after_differentiation, NeedlessGuards())
+    first = Rewriter(*algebra, slope_of_cross_entropy, mean_inside_product, after_differentiation, Guards())
     second = Rewriter(reversed_differences)
     return lambda node: second(first(node))

@@ -1,5 +1,6 @@
 """Makes a stage into one graph: forward pass, backward pass, and the optimizer's update."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce as fold
@@ -11,7 +12,7 @@ from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import TRAINING, Blank, Input, constant
 from backpass.compiler.ir.node import BINARY, Node, Op, Origin, stamp, topological
 from backpass.compiler.ir.program import Kept, Layer, Program, Stage, inputs_of
-from backpass.compiler.ir.reductions import batch_mean, reduce
+from backpass.compiler.ir.reductions import JointNorm, batch_mean, reduce
 from backpass.compiler.passes.differentiate import differentiate
 from backpass.compiler.passes.forward import Forward
 from backpass.compiler.passes.rewrite import substitute
@@ -94,18 +95,20 @@ def penalised(stage: Stage, forward: Forward, trained: list[Kept]) -> Node:
     return loss
 
 
-def _clipped(gradients: dict[Kept, Node], bound: Node) -> dict[Kept, Node]:
-    norm = ew.sqrt(fold(ew.add, (reduce("sum", ew.power(g, 2)) for g in gradients.values())))
-    scale = ew.where(ew.gt(norm, bound), ew.div(bound, norm), 1)
+def _clipped(gradients: dict[Kept, Node], bound: Node, source: Origin | None) -> dict[Kept, Node]:
+    norm = Node(JointNorm(), (bound, *gradients.values()), ())
+    share = ew.div(bound, norm)
+    # A share too small for a real would stop training without a word.
+    scale = ew.where(ew.gt(norm, bound), ew.where(ew.gt(share, ew.sub(ew.sign(bound), 1)), share, math.nan), 1)
     norm.name, scale.name = "gradient_norm", "clip_scale"
-    origin = bound.origin and Origin(bound.origin.span, "update", 0)
+    origin = source and Origin(source.span, "update", 0)
     return {kept: stamp(ew.mul(g, scale), origin) for kept, g in gradients.items()}
 
 
 def _writes(program: Program, stage: Stage, forward: Forward, gradients: dict[Kept, Node]) -> dict[str, Node]:
     new: dict[Kept, Node] = {kept: forward(kept.latest) for kept in program.kept.values() if kept.latest.args}
     if stage.clip:
-        gradients = _clipped(gradients, forward(stage.clip))
+        gradients = _clipped(gradients, forward(stage.clip), stage.clip.origin)
     for kept, gradient in gradients.items():
         optimizer = stage.optimizers[kept]
         given = {optimizer.gradient: gradient}

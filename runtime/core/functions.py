@@ -22,14 +22,28 @@ def softmax(a: Array, axis: Any = -1) -> Array:
     return e / e.sum(axis=axis, keepdims=True)
 
 
+def log_of_total(e: Array, axis: Any) -> Array:
+    """log(sum(e)), where the largest of e is 1. The rest are summed apart, so that their digits are not lost to it."""
+    total, rest = e.sum(axis=axis, keepdims=True), (e * (e < 1)).sum(axis=axis, keepdims=True)
+    return np.log1p(np.where(total < 2, rest, total - 1))
+
+
 def log_softmax(a: Array, axis: Any = -1) -> Array:
     shifted = a - a.max(axis=axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+    return shifted - log_of_total(np.exp(shifted), axis)
 
 
 def logsumexp(a: Array, axis: Any) -> Array:
-    peak = np.nan_to_num(a.max(axis=axis, keepdims=True))
-    return np.squeeze(peak, axis) + np.log(np.exp(a - peak).sum(axis=axis))
+    peak = a.max(axis=axis, keepdims=True)
+    return np.squeeze(peak + log_of_total(np.exp(a - np.nan_to_num(peak)), axis), axis)
+
+
+def joint_norm(*arrays: Array) -> Array:
+    """The length of all the arrays as one vector. If the squares overflow or vanish, it is taken in another unit."""
+    length = np.sqrt(sum((a**2).sum() for a in arrays))
+    if 1e-12 < length < np.inf or not 0 < (unit := max(np.abs(a).max() for a in arrays)) < np.inf:
+        return length
+    return unit * np.sqrt(sum(((a / unit) ** 2).sum() for a in arrays))
 
 
 def long_sum(a: Array, axis: Any) -> Array:
