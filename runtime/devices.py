@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.ranks.launch import local_rank
+from backpass.runtime.streaming import libraries
 
 if TYPE_CHECKING:
     from backpass.runtime.opencl.discovery import OpenCLDevice
@@ -19,6 +20,8 @@ INSTALL_ADVICE = (
     if sys.platform == "linux"
     else "the maker of your GPU or CPU has an OpenCL driver for it"
 )
+# For building kernels, and then for the data. With less, NumPy is likelier to finish.
+ROOM_BESIDE_OPENCL = 600 * 2**20
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def find_device(spec: str = "auto") -> Device:
     if spec == "numpy":
         return NUMPY
     if spec == "auto":
-        return _best_opencl() or NUMPY
+        return NUMPY if libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL) else _best_opencl() or NUMPY
     if spec == "opencl":
         if device := _best_opencl():
             return device
@@ -51,6 +54,7 @@ def find_device(spec: str = "auto") -> Device:
 
 def opencl_devices() -> dict[Device, OpenCLDevice]:
     """Every OpenCL device that a driver lists, whether or not it works."""
+    libraries.OPENCL.make_room()
     from backpass.runtime.opencl.discovery import list_devices  # loads pyopencl, which NumPy runs do without
 
     return {
@@ -63,6 +67,8 @@ def gpu_advice() -> list[str]:
     """Why each GPU in this system that OpenCL does not list is missing, and what to do."""
     from backpass.runtime.opencl.system import unused_gpus
 
+    if shortage := libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL):
+        return [shortage]
     return unused_gpus([opencl.gpu_maker for opencl in opencl_devices().values() if opencl.gpu_maker])
 
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from backpass.cli.options import UsageError, recover_model
 from backpass.runtime.core.errors import CompileError, Error
 from backpass.runtime.ranks.launch import launched_ranks
+from backpass.runtime.streaming import libraries
 
 # Each is a module of this package with `configure(parser)` and `run(args) -> int`.
 COMMANDS = {
@@ -54,6 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Error, OSError, MemoryError) as error:
         print(_message(error), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except Exception as error:
+        if not libraries.ran_short(error):
+            raise
+        print(_message(MemoryError(f"{error}; raise the limit of `ulimit -d` or `-v`")), file=sys.stderr)
+        return 1
     finally:
         quiet.close()
 
@@ -75,6 +81,7 @@ def _run(argv: list[str], quiet: ExitStack) -> int:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv[:1] == [name]:  # importing only this command keeps start-up quick
+            libraries.NUMPY.make_room()
             command = import_module(f"{__name__}.{name}")
             command.configure(subparser)
             subparser.set_defaults(run=command.run, parser=subparser)

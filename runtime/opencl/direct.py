@@ -39,6 +39,7 @@ def direct_call(job: OpenCLJob, clock: Clock) -> tuple[Callable[[], None], memor
     handover = np.zeros(SPARE_WORDS + len(kernels.inputs) + len(kernels.outputs), np.uint64)
     buffer = job.queue.over(handover, writable=True)
     job.hand_over(replace(clock, seed=MARK), buffer)
+    job.queue.device.require_room_to_build(kernels.source)
     cl.Kernel(program, KERNEL)(job.queue.handle, (1,), (1,), buffer).wait()
     function = getattr(_pinned(_library_of(int(handover[0]))), f"_pocl_kernel_{KERNEL}_workgroup", None)
     if function is None or MARK not in handover.tolist():

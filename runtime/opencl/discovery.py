@@ -1,5 +1,7 @@
 """OpenCL devices: listing them, building programs for them, and proving that they work."""
 
+import ctypes
+import math
 import os
 import re
 import tempfile
@@ -13,6 +15,7 @@ import pyopencl as cl
 from backpass.runtime.core.errors import FORKED, DeviceError
 from backpass.runtime.disk_cache import forget_one, remembered
 from backpass.runtime.opencl.loader import all_drivers_visible
+from backpass.runtime.streaming import memory
 
 # It uses what generated kernels rely on: a global offset, and 64-bit integers.
 TRIAL_KERNEL = """
@@ -21,6 +24,10 @@ __kernel void trial(__global float *values) {
     values[i] = fma(values[i], values[i], (float)mul_hi((ulong)get_global_offset(1), 1UL << 63));
 }
 """
+# What a driver's compiler takes, as measured with PoCL: once, by version, and then for each program.
+COMPILER_BYTES, USUAL_COMPILER_BYTES = {"3.1": 120 * memory.MB}, 340 * memory.MB
+PROGRAM_BYTES, BYTES_FOR_A_CHARACTER = 24 * memory.MB, 100
+RAN_OUT = "the OpenCL driver ran out of memory while it built a kernel; free some, or use the device numpy"
 # Threads start the driver and build one at a time: both change what the whole process shares.
 _SETTING_UP = threading.RLock()
 
@@ -49,6 +56,8 @@ class OpenCLDevice:
         self.has_float64 = "cl_khr_fp64" in handle.extensions.split()
         self._process = os.getpid()
         self._context: cl.Context | None = None
+        self._has_run_out = False
+        self._compiler_bytes = COMPILER_BYTES.get(self.pocl_version or "", USUAL_COMPILER_BYTES)  # yet to be taken
 
     @property
     def is_forked(self) -> bool:
@@ -63,6 +72,7 @@ class OpenCLDevice:
     def _new_context(self) -> cl.Context:
         with _SETTING_UP:
             self._context = self._context or cl.Context([self.handle])
+            self._set_aside(taken=0)
             return self._context
 
     @property
@@ -85,12 +95,32 @@ class OpenCLDevice:
         is_discrete = self.is_gpu and not self.handle.host_unified_memory
         return self.is_gpu, is_discrete, self.cores
 
+    def _set_aside(self, taken: int) -> None:
+        """A build that comes from the driver's cache takes nothing, and leaves it all for a later one."""
+        self._compiler_bytes = max(self._compiler_bytes - taken, 0)
+        memory.set_aside["building kernels"] = self._compiler_bytes + 2 * PROGRAM_BYTES
+
+    def require_room_to_build(self, source: str) -> None:
+        """PoCL hangs or aborts if it runs out, both in a build and in a kernel's first launch, which finishes it."""
+        if self._has_run_out:
+            raise DeviceError(RAN_OUT)
+        memory.require(self._compiler_bytes + PROGRAM_BYTES + BYTES_FOR_A_CHARACTER * len(source), "building a kernel")
+
     def build(self, source: str, options: list[str]) -> cl.Program:
         try:
             # -w stops what the compiler prints by itself; the filter stops pyopencl's report of a build log.
             program = cl.Program(self.context, source)
             with _SETTING_UP, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program.build(["-w", *options])
+                self.require_room_to_build(source)
+                before = memory.under_caps()
+                try:
+                    program.build(["-w", *options])
+                except MemoryError:
+                    # PoCL still holds its locks, so freeing this program, or building another, would never end.
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(program))
+                    self._has_run_out = True
+                    raise DeviceError(RAN_OUT) from None
+                self._set_aside(taken=int(before - memory.under_caps()) if before < math.inf else 0)
                 return program
         except cl.Error as error:
             self.forget_trial()

@@ -135,6 +135,8 @@ class Launcher:
     def _enqueue(self, name: str, groups: int, first_wave: int, lanes: int = 1) -> cl.Event:
         # Counted from 1, since PoCL builds a kernel once more for an offset of 0.
         sizes = (groups * self.items, 1, lanes), (self.items, 1, 1), (0, first_wave + 1, 0)
+        if not self._proven:
+            self.queue.device.require_room_to_build(self.kernels.source)
         event = cl.enqueue_nd_range_kernel(self.queue.handle, self.built[name], *sizes)
         if name not in self._proven:
             try:

@@ -9,8 +9,10 @@ import pyopencl as cl
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.runtime.streaming import memory
 
 SMALLEST_BUFFER = 128  # OpenCL has no empty ones
+SPARE_BYTES = 2**24  # for the driver's own small allocations
 COPIED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 ZERO = np.zeros(1, np.uint32)
 
@@ -37,6 +39,8 @@ class Queue:
         self.handle = cl.CommandQueue(device.context, properties=properties)
 
     def buffer(self, size: int, contents: Array | None = None, flags: int = COPIED) -> cl.Buffer:
+        if size > memory.MB and self.device.is_cpu and not flags & cl.mem_flags.USE_HOST_PTR:
+            memory.require(size + SPARE_BYTES, f"a buffer of {size // memory.MB:,} MB")
         if contents is None:
             return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE, max(size, SMALLEST_BUFFER))
         return cl.Buffer(self.device.context, flags, hostbuf=contents)

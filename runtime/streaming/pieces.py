@@ -18,6 +18,7 @@ from backpass.runtime.streaming.file_array import FileArray
 USUAL_BYTES, MOST_BYTES = 2**23, 2**28
 SHARE_OF_ROOM = 0.2  # for each of two pieces
 INDEX_BYTES = 32  # for each row of a piece, while it is sorted
+STACK_BYTES = 2**23  # of a thread
 
 
 @dataclass
@@ -44,7 +45,8 @@ class Pieces:
         self, data: Dataset, keys: Sequence[str], batch: int, most_rows: float = math.inf, threads: int = 1
     ) -> None:
         self.data, self.arrays, self.batch = data, [data.stored(key) for key in keys], batch
-        size, room = INDEX_BYTES + sum(map(row_bytes, self.arrays)), memory.room()
+        memory.require(2 * threads * STACK_BYTES, "reading the rows in pieces")
+        size, room = INDEX_BYTES + sum(map(row_bytes, self.arrays)), max(memory.room(), memory.ALWAYS_FITS)
         if min(batch, data.rows) * size > room:
             raise DeviceError(
                 f"a batch of {batch:,} rows needs {batch * size / 1e6:,.0f} MB, and {room / 1e6:,.0f} MB of memory "

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from backpass.runtime.core.errors import DataError
+from backpass.runtime.streaming import memory
 from backpass.runtime.tables.encoding import Encoding, Form
 from backpass.runtime.tables.grid import PADDING, Grid, Keeper
 from backpass.runtime.tables.layout import COMMENT, table_from
@@ -22,7 +23,8 @@ from backpass.runtime.tables.table import Table
 
 SEPARATORS = "\t;|,"  # the rarest in a cell comes first
 SNIFFED = 1 << 14
-PIECE_BYTES = 1 << 22
+PIECE_BYTES, FEWEST_PIECE_BYTES = 1 << 22, 1 << 17
+PIECE_GROWTH = 80  # at the peak of parsing cells of one letter
 LONGEST_ROW = 1 << 24
 QUOTED = r'"(?:[^"]|"")*'
 ONE_NAME_ABOVE_NUMBERS = re.compile(r"[^\W\d][^,;\t|\n]*(?:\n+-?\d+(?:,\d+)?)+\n*")
@@ -36,7 +38,8 @@ def read_delimited(name: str, stream: IO[bytes], form: Form, known: Encoding | N
     """Bytes do not tell one code page from another, so any but Unicode's must have been named, now or in training."""
 
     def read(encoding: str) -> Table:
-        texts, head = _texts(name, stream, encoding, PIECE_BYTES if is_long else -1), list[str]()
+        size = min(PIECE_BYTES, max(int(memory.most_held() / PIECE_GROWTH), FEWEST_PIECE_BYTES))
+        texts, head = _texts(name, stream, encoding, size if is_long else -1), list[str]()
         while sum(map(len, head)) < SNIFFED and (text := next(texts, None)) is not None:
             head.append(text)
         separator = form.separator or _separator("".join(text[:SNIFFED] for text in head)[:SNIFFED], known)

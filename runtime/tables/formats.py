@@ -23,8 +23,9 @@ from backpass.runtime.tables.table import Piece, Table
 
 PARQUET_MAGIC = b"PAR1"
 XLS_MAGIC = b"\xd0\xcf\x11\xe0"
-# What reading a table whole takes, for each byte of its text and for each cell of a Parquet file.
+# What reading a table whole takes, for each byte of its text and for each cell.
 TEXT_GROWTH, CELL_BYTES = 16, 24
+SAMPLE_BYTES = 2**16
 PIECE_CELLS, MOST_PIECE_ROWS = 2**21, 2**17
 ROW_GROUP_ROWS = 2**20  # the most that writers usually put in one
 READING_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, EOFError, gzip.BadGzipFile, zlib.error)
@@ -35,7 +36,9 @@ def read_file(name: str, sheet: str | None, form: Form, known: Encoding | None) 
         with open(name, "rb") as opened:
             file = opened if os.path.isfile(name) else io.BufferedReader(io.BytesIO(opened.read()))
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2).startswith(GZIP_MAGIC) else file
-            start, most = stream.read(4), min(int(memory.most_held() / TEXT_GROWTH), 2**40)
+            head = stream.read(SAMPLE_BYTES)
+            growth = TEXT_GROWTH + CELL_BYTES * sum(map(head.count, b",;\t|\n")) / (len(head) + 1)
+            start, most = head[:4], min(int(memory.most_held() / growth), 2**40)
             is_long = stream.seek(most) == most and bool(stream.read(1))
             stream.seek(0)
             if start.startswith((*ZIP_MAGIC, XLS_MAGIC)):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.extras import needing
+from backpass.runtime.streaming import libraries
 from backpass.runtime.tables.encoding import Encoding, Form
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class TableSource:
         if self._table is None:
             form = replace(self.given, missing=sorted({*self.given.missing, *(known.form.missing if known else ())}))
             if isinstance(self.data, str | os.PathLike):
+                libraries.POLARS.make_room()
                 with needing("tables", "reading a table", DataError):
                     from backpass.runtime.tables.formats import read_file
 
