@@ -153,6 +153,9 @@ def make_engine(device: Device, state: dict[str, Array]) -> Engine:
 
 def _checked(spec: ModelSpec, state: dict[str, Array]) -> dict[str, Array]:
     """A saved state, held to what this model's source declares."""
+    from backpass.runtime.damage import counter_faults, refuse
+
+    refuse("the saved model", counter_faults(state, spec))
     for name, fresh in new_state(spec, 0).items():
         if not name.endswith("/follows") and (name not in state or state[name].shape != fresh.shape):
             found = f"has the shape {state[name].shape}" if name in state else "is missing"

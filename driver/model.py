@@ -30,7 +30,7 @@ from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write
 from backpass.runtime.tables.encoding import Encoding
 from backpass.runtime.tables.sources import FormOptions, is_table
 from backpass.runtime.turns import Turns
-from backpass.saving import as_saved, saved_profile, saved_state
+from backpass.saving import as_saved, check_opened, saved_profile, saved_state
 from backpass.sizes import sizes_from
 
 if TYPE_CHECKING:
@@ -70,6 +70,8 @@ class Model:
             self._made = Built(request, device, seed, state)
         except SizesNeeded as needed:
             self._made = needed
+        if state is not None:
+            check_opened(self._made, encoding)
 
     @property
     def _built(self) -> Built:

@@ -8,7 +8,9 @@ import numpy as np
 
 from backpass import build
 from backpass.built import Built
+from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.opencl_target.profile import Profile
+from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import SHUFFLES_WHOLE
 from backpass.runtime.devices import Device
@@ -40,11 +42,20 @@ def saved_state(saved: SavedModel, seed: int | None) -> dict[str, Array]:
     return state
 
 
+def check_opened(made: Built | SizesNeeded, encoding: Encoding | None) -> None:
+    from backpass.runtime.damage import mismatches, refuse
+
+    if isinstance(made, SizesNeeded):
+        raise DataError(f"the saved model is damaged: its constants lack the size '{made.sizes[0]}'")
+    if encoding:
+        refuse("the saved model", mismatches(encoding, made.run.spec))
+
+
 def saved_profile(saved: SavedModel, device: Device, schedule: str | None) -> Profile | None:
     """On the device that it was saved from, a run keeps its kernels."""
     profile, kept = build.profile_of(device, schedule), saved.kernels
     is_same_device = device.opencl and kept.get("device") == device.opencl.description
-    if profile and is_same_device and schedule in (None, kept.get("style")):
+    if profile and is_same_device and kept.get("style") in ((schedule,) if schedule else ("cpu", "gpu")):
         with suppress(ValueError):  # choices that this version cannot make cost only the repeat to the bit
             tuning = tuning_from(kept.get("tuning"))
             return replace(build.profile_of(device, kept.get("style")) or profile, tuning=tuning)

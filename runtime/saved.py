@@ -55,19 +55,25 @@ def write_saved(path: StrPath, saved: SavedModel) -> None:
 def read_saved(path: StrPath, may_be_sweep: bool = False) -> SavedModel:
     import safetensors
 
+    from backpass.runtime.damage import refuse, table_faults
+
     if not _starts_as_safetensors(path):
         raise DataError(f"{path} is not a saved model; `backpass train` writes one")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             fields = _read_fields(file.metadata() or {}, path)
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, json.JSONDecodeError, TypeError) as error:
+    except (safetensors.SafetensorError, ValueError, RecursionError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is damaged or cut short: {error}") from error
     if "sweep" in fields["command"] and not may_be_sweep:
         raise DataError(
             f"{path} is the record of a sweep, not a model; the best model is in the sweep's output file, "
             "which `backpass sweep ... --resume` writes if it is missing"
         )
+    if "sweep" not in fields["command"] and fields["dtype"] not in ("float32", "float64"):
+        raise DataError(f"{path} is damaged: its dtype is neither float32 nor float64")
+    if fields["table"]:
+        refuse(path, table_faults(fields["table"]))
     return SavedModel(**fields, state=state)
 
 

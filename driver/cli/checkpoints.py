@@ -17,12 +17,14 @@ from backpass.cli.options import given
 from backpass.cli.paths import still_free
 from backpass.model import Model
 from backpass.runtime.core.errors import Error
+from backpass.runtime.damage import refuse, type_faults
 from backpass.runtime.files import DataSource
 from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import SavedModel
 
 SECONDS_BETWEEN_SAVES = 10.0
 SHARE_OF_TIME = 0.02
+SETTINGS = ("epochs", "steps", "batch")
 HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none
 WORDS = re.compile(r'"[^"]*"|#.*|\w+|\S')
 
@@ -40,7 +42,7 @@ def describe_command(args: argparse.Namespace) -> dict[str, Any]:
             found[f"{source.input_name or ''} {digest}"] = source.path.name
         return found
 
-    settings = given(args, "epochs", "steps", "batch")
+    settings = given(args, *SETTINGS)
     return {"settings": settings, "data": digests(args.data), "valid": digests(args.valid)}
 
 
@@ -49,9 +51,10 @@ def resumed_command(saved: SavedModel, args: argparse.Namespace, command: dict[s
     began = saved.command
     if not all(isinstance(began.get(key), dict) for key in command):
         raise Error(f"{args.output} was not written by `backpass train`, so there is no run to resume")
+    refuse(args.output, _command_faults(began))
     changes = _model_changes(saved, args)
     for what, before, now in (
-        ("--seed", int(saved.state["run/seed"]), args.seed),
+        ("--seed", saved.state["run/seed"].tolist() if "run/seed" in saved.state else "missing", args.seed),
         ("--dtype", saved.dtype, args.dtype),
         ("--batch", began["settings"].get("batch", "not given"), args.batch),
         ("--steps", began["settings"].get("steps", "not given"), args.steps),
@@ -62,6 +65,14 @@ def resumed_command(saved: SavedModel, args: argparse.Namespace, command: dict[s
     if changes:
         raise Error(f"cannot resume {args.output}: {'; '.join(changes)}. To start again, use --force")
     return began | {"settings": began["settings"] | command["settings"]}
+
+
+def _command_faults(command: dict[str, Any]) -> Iterator[str]:
+    for key, hint in (("settings", dict[str, int]), ("data", dict[str, str]), ("valid", dict[str, str])):
+        yield from type_faults(command[key], hint, f"command.{key}")
+    yield from (
+        f"command.settings has the unknown field {name!r}" for name in command["settings"] if name not in SETTINGS
+    )
 
 
 def _file_changes(before: dict[str, str], now: dict[str, str]) -> list[str]:
