@@ -12,6 +12,7 @@ from backpass.compiler.ir.node import BINARY, Node, Op, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, JointNorm, Reduce, batch_mean, spelled_norm
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import neutral_elements, signs, simplifier
+from backpass.compiler.passes.stabilise.squares import is_unit
 
 FIELD = "_field"
 
@@ -77,9 +78,8 @@ def _without_safeguards(node: Node) -> Node | None:
             return value
         case Node(ew.where, [Node(ew.gt), value, other]) if math.isnan(scalar_of(other) or 0):
             return value
-        case Node(ew.where, [Node(ew.mul, [Node(ew.gt), Node(ew.lt, [size, limit])]), unit, one]) if unit is size:
-            # The unit that a norm is taken in, and does not depend on.
-            return one if scalar_of(limit) == math.inf and scalar_of(one) == 1 and node.hint == "unit" else None
+        case Node(hint="unit") if is_unit(node):  # a norm does not depend on it
+            return constant(1)
     return None
 
 

@@ -12,9 +12,11 @@ from backpass.compiler.ir.movement import (
 )
 from backpass.compiler.ir.node import BINARY, Node, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
+from backpass.compiler.passes.stabilise.squares import is_unit
 
 # Saturation gives 0, 1 or -1, so a sum with a constant smaller than this does not come to 0 by it.
 LARGEST_EPSILON = 0.5
+NEVER_NEGATIVE = (ew.exp, ew.sigmoid, ew.softplus, ew.absolute)
 
 
 class Size(IntEnum):
@@ -25,6 +27,13 @@ class Size(IntEnum):
     ANY = 2
 
 
+def _is_epsilon(node: Node) -> bool:
+    """In any unit."""
+    while node.op is ew.div:
+        node = node.args[0]
+    return 0 < (scalar_of(node) or 0) < LARGEST_EPSILON
+
+
 def _may_vanish(node: Node, depth: int = 4) -> bool:
     match node:
         case Node(Constant() as op):
@@ -32,9 +41,12 @@ def _may_vanish(node: Node, depth: int = 4) -> bool:
         case Node(Counter()):
             return False
         case Node(ew.add, terms):
-            return not any(0 < (scalar_of(term) or 0) < LARGEST_EPSILON for term in terms)
+            is_positive = all((scalar_of(term) or 0) > 0 or term.op in NEVER_NEGATIVE for term in terms)
+            return not (any(map(_is_epsilon, terms)) or (is_positive and any(map(scalar_of, terms))))
         case Node(ew.sub, [one, Node(Uniform())]):
             return scalar_of(one) != 1
+        case _ if is_unit(node):
+            return False
         case Node(ew.sqrt | ew.mul | ew.neg, factors) if depth:
             return any(_may_vanish(factor, depth - 1) for factor in factors)
         case Node(View(), [x, *_]) if depth:
@@ -87,7 +99,7 @@ class Guards:
                 return ew.guard(other if is_finite else ew.mul(ew.ne(factor, 0), ew.ne(other, 0)), value)
             return value if is_finite else None
         if value.op is ew.div and value.args[0] is factor:
-            return value if scalar_of(value.args[1]) else None
+            return value if scalar_of(value.args[1]) or is_unit(value.args[1]) else None
         return value if _is_slope_by_safe_divisor(factor, value) else None
 
     def may_be_infinite(self, root: Node) -> bool:

@@ -103,6 +103,8 @@ class Reader:
                 return self._apply(eval(f"lambda x, y: np.asarray({text}, float)"), [a, b])
             case ast.UnaryOp(ast.USub(), x):
                 return self._apply(np.negative, [x])
+            case ast.List(items) if "inf" in ast.unparse(tree):
+                return self._apply(lambda *values: np.array(values, float), items)
         value = ast.literal_eval(tree)
         return [np.array(value, float) if isinstance(value, list) else value] * len(self.rows)
 

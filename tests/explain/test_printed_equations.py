@@ -183,3 +183,17 @@ def test_a_deep_model_needs_no_deep_recursion(build_reference):
 def test_an_unknown_format_is_refused(build_reference):
     with pytest.raises(Error, match="text, latex, html"):
         build_reference("input x: real\noutput y = x").explain("pdf")
+
+
+def test_stable_forms_print_as_equations_that_hold(build_reference):
+    model = build_reference(
+        """
+        input a: real[3]
+        output normed = layer_norm(a) + norm(a)
+        output others = log(1 - softmax(a)) + (1 - sigmoid(a))^0.5 + exp(a) - 1
+        output mixed = log([0, 0.4, 0.6] @ exp(a)) + log(sum(a^2 * exp(a))) + log(1 - exp(-a^2))
+        """,
+        dtype="float64",
+    )
+    assert "unit" not in model.explain()
+    check_text(model, random_data(model.inputs, ROWS))

@@ -33,6 +33,16 @@ def root_of_squares(node: Node) -> Node | None:
     return ew.mul(unit, root) if c > 0 else ew.div(root, unit)
 
 
+def is_unit(node: Node) -> bool:
+    """Whether a simplified node is the s of `root_of_squares`, which is positive and finite."""
+    match node:
+        case Node(Reshape(), [x]):
+            return is_unit(x)
+        case Node(ew.where, [Node(ew.mul, [Node(ew.gt, [x, low]), Node(ew.lt, [y, high])]), z, other]):
+            return x is y is z and [number(each) for each in (low, high, other)] == [0, math.inf, 1]
+    return False
+
+
 def _powers(node: Node, degree: float, depth: int) -> Powers | None:
     if not depth:
         return None
