@@ -55,7 +55,9 @@ def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encodin
             for rows, part in zip(kept, column.parts(), strict=True):
                 labels, codes = part.labels(field) if field.kind == "text" else ([], None)
                 rows &= (
-                    ~np.isnan(part.values(field)) if codes is None else np.array([x is not None for x in labels])[codes]
+                    ~np.isnan(part.values(field))
+                    if codes is None
+                    else np.array([x is not None for x in labels], bool)[codes]
                 )
             if not any(rows.any() for rows in kept):
                 raise DataError(f"{table.name} has no row to train on: each lacks '{column.name}' or another input")
