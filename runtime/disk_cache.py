@@ -23,7 +23,15 @@ T = TypeVar("T")
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("BACKPASS_CACHE") or platformdirs.user_cache_path("backpass"))
+    return Path(os.environ.get("BACKPASS_CACHE") or users_cache("backpass"))
+
+
+def users_cache(program: str, maker: str | None = None) -> Path:
+    """A user with no home gets a folder that cannot be made, and not one named `~` in the current folder."""
+    with suppress(RuntimeError):
+        if (folder := platformdirs.user_cache_path(program, maker)).is_absolute():
+            return folder
+    return Path(os.devnull, program)
 
 
 def remembered(kind: str, key: object, make: Callable[[], T]) -> T:

@@ -3,19 +3,23 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
+from backpass.runtime.disk_cache import users_cache
 
 
 def avoid_unwritable_caches() -> None:
-    if not all(_is_writable(platformdirs.user_cache_path(name, name)) for name in ("pytools", "pyopencl")):
+    # An older pyopencl warns of the code that it generates anew for each kernel.
+    warnings.filterwarnings("ignore", "Overwriting existing generated code in linecache: '<pyopencl")
+    if not all(_is_writable(users_cache(name, name)) for name in ("pytools", "pyopencl")):
         os.environ["PYOPENCL_NO_CACHE"] = "1"
-    # PoCL links each kernel in its cache, so it needs one. This is where it looks on Unix.
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl", "kcache")
-    if os.name == "posix" and not _is_writable(Path(os.environ.get("POCL_CACHE_DIR") or usual)):
+    # PoCL links each kernel in its cache, so it needs one. This is where it looks on Linux.
+    usual = users_cache("pocl") / "kcache"
+    if sys.platform == "linux" and not _is_writable(Path(os.environ.get("POCL_CACHE_DIR") or usual)):
         with suppress(OSError):  # then PoCL lists no device
             folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="backpass-kernels-")
             atexit.register(_remove, folder, os.getpid())
