@@ -125,7 +125,7 @@ class NumPyJob:
             outputs, means, writes = self.code(self.state, batch, now)
             self._store(writes)
             for name, mean in means.items():
-                self.totals[name] = self.totals.get(name, 0) + rows * np.float64(mean)
+                self.totals[name] = self.totals.get(name, 0) + np.float64(rows) * mean
             for name, output in outputs.items():
                 if name not in self.results:
                     self.results[name] = np.empty((self.rows, *output.shape[1:]), output.dtype)
