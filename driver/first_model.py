@@ -64,7 +64,5 @@ def _flaw(column: Column, is_category: bool, is_alone: bool) -> str | None:
             part.values(field)
     except DataError as error:
         return f"cannot be read: {error}"
-    is_nameless = column.table.form.header and not column.is_named and not column.position
-    if (is_nameless or ID_NAME.search(column.name)) and kinds.is_id(column, field):
-        return "only numbers the rows"
-    return "only numbers the rows" if kinds.numbers_rows(column, field) and not is_alone else None
+    is_id = kinds.numbers_rows(column, field, is_named_so=column.may_be_index or bool(ID_NAME.search(column.name)))
+    return "only numbers the rows" if is_id and not is_alone else None

@@ -90,7 +90,9 @@ def _arrays(encoder: "Encoder") -> dict[str, Rows]:
 
 def _learned(request: Request, table: "Table", wanted: Collection[str] | None, training: Training | None) -> Encoding:
     from backpass.compiler.ir.program import inputs_of
-    from backpass.runtime.tables.learn import learn, measure
+    from backpass.runtime.tables.encoder import Encoder
+    from backpass.runtime.tables.learn import learn
+    from backpass.runtime.tables.statistics import measure
 
     inputs = [each for each in _declared(request) if wanted is None or each.name in wanted or _is_in(table, each)]
     encoding, usable = learn(table, inputs, tell)
@@ -110,7 +112,8 @@ def _learned(request: Request, table: "Table", wanted: Collection[str] | None, t
                 program = pipeline.elaborated(replace(sized, settings=settings))
             share = max([share, *(stage.holdout for stage in program.stages if not training.is_validated)])
             features |= {key.partition("/")[0] for key in inputs_of(*program.outputs.values())}
-    measure(table, encoding, _trained_on(usable, share, training.seeds if training else ()), features, request.dtype)
+    trained = _trained_on(usable, share, training.seeds if training else ())
+    measure(Encoder(table, encoding, request.dtype), trained, features)
     return encoding
 
 

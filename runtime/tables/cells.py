@@ -1,7 +1,6 @@
 """Some rows of one column, as they were given."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -29,15 +28,16 @@ class Cells:
     def some(self, rows: Array) -> "Cells":
         return Cells(self.given[rows] if self.is_numeric else [self.given[row] for row in rows.tolist()])
 
+    def at(self, row: int) -> Cell:
+        return self.some(np.array([row])).distinct[0][0]
+
     def plain(self, decimal: str) -> Array:
         """The numbers that need no parsing, and NaN for all other cells."""
         return np.array(self.given, float) if self.is_numeric else np.full(len(self), np.nan)
 
     def count(self, pattern: str) -> int:
         """The cells of text that have it."""
-        if self.is_numeric:
-            return 0
-        (cells, codes), search = self.distinct, re.compile(pattern).search
+        (cells, codes), search = ([], []) if self.is_numeric else self.distinct, re.compile(pattern).search
         return int(np.array([isinstance(cell, str) and bool(search(cell)) for cell in cells], bool)[codes].sum())
 
     @cached_property
@@ -76,7 +76,3 @@ def _as_cell(given: Any) -> Cell:
     if isinstance(given, np.timedelta64) and not np.isnat(given):
         return f"{given / np.timedelta64(1, 's'):f} s"
     return "" if given is None or str(given) in ("<NA>", "NaT") else str(given)
-
-
-def text_of(cell: Cell) -> str:
-    return unicodedata.normalize("NFC", str(cell))

@@ -2,10 +2,8 @@
 
 import codecs
 import io
-import itertools
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO
@@ -18,11 +16,11 @@ from backpass.runtime.streaming import memory
 from backpass.runtime.tables.encoding import Encoding, Form
 from backpass.runtime.tables.grid import PADDING, Grid, Keeper
 from backpass.runtime.tables.layout import COMMENT, table_from
-from backpass.runtime.tables.spelling import read_number
+from backpass.runtime.tables.spelling import any_number
 from backpass.runtime.tables.table import Table
 
 SEPARATORS = "\t;|,"  # the rarest in a cell comes first
-SNIFFED = 1 << 14
+SNIFFED, SNIFFED_LINES = 1 << 18, 100
 PIECE_BYTES, FEWEST_PIECE_BYTES = 1 << 22, 1 << 17
 PIECE_GROWTH = 80  # at the peak of parsing cells of one letter
 LONGEST_ROW = 1 << 24
@@ -39,11 +37,9 @@ def read_delimited(name: str, stream: IO[bytes], form: Form, known: Encoding | N
 
     def read(encoding: str) -> Table:
         size = min(PIECE_BYTES, max(int(memory.most_held() / PIECE_GROWTH), FEWEST_PIECE_BYTES))
-        texts, head = _texts(name, stream, encoding, size if is_long else -1), list[str]()
-        while sum(map(len, head)) < SNIFFED and (text := next(texts, None)) is not None:
-            head.append(text)
-        separator = form.separator or _separator("".join(text[:SNIFFED] for text in head)[:SNIFFED], known)
-        grids = _grids(name, itertools.chain(head, texts), separator)
+        sample = next(_texts(name, stream, encoding, SNIFFED))
+        separator = form.separator or _separator(sample, known)
+        grids = _grids(name, _texts(name, stream, encoding, size), separator)
         return table_from(name, grids, replace(form, separator=separator, encoding=encoding), known, Keeper(is_long))
 
     try:
@@ -61,14 +57,13 @@ def _texts(name: str, stream: IO[bytes], encoding: str, size: int) -> Iterator[s
     line, is_last = 1, False
     while not is_last:
         try:
-            text = decoder.decode(raw := stream.read(size), is_last := len(raw) != size)
+            text = decoder.decode(raw := stream.read(size), is_last := len(raw) < size)
         except UnicodeError as error:
             line += raw[: getattr(error, "start", 0)].count(b"\n")
             raise UndecodableError(
                 f"{name}, line {line} is not text in {encoding}; save the table as UTF-8, or name its code page, "
                 "as in --encoding windows-1252 (Western Europe and the Americas) or --encoding windows-1251 (Cyrillic)"
             ) from error
-        del raw
         line += text.count("\n")
         yield text.lstrip("\ufeff") + "\n" * is_last
 
@@ -92,6 +87,13 @@ def _split(text: str, separator: str, first: int = 1) -> tuple[Grid, str]:
     A quote counts only around a whole cell, so that an inch mark is a letter like any other.
     """
     unfinished, ending = "", f"\\x{{{ord(separator):x}}}\n"
+    cell = f'(?:"[^"{ending}]*"|[^"{ending}]*)'
+    if (
+        '"' in text
+        and separator != " "
+        and pl.Series([text]).str.contains(f"^(?:(?:{cell}[{ending[:-1]}])+{cell}\n|\n)*$")[0]
+    ):
+        text = text.replace('"', "")  # they protect nothing, and text without them is split much faster
     if separator == " ":
         tokens = pl.Series([text]).str.extract_all(r'(?:"[^"\n]*"|(?:# +)?[^ \t\n]+)[ \t]*\n?|\n')[0]
     elif '"' in text:
@@ -106,37 +108,26 @@ def _split(text: str, separator: str, first: int = 1) -> tuple[Grid, str]:
     cells = tokens.str.strip_chars(PADDING + separator)
     lengths = (ends - starts) * ((ends - starts > 1) | (cells.gather(starts) != "").to_numpy())
     if '"' in text:
-        inside = pl.first().str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-        is_quoted = pl.first().str.starts_with('"') & pl.first().str.ends_with('"')
-        cells = cells.to_frame().select(pl.when(is_quoted).then(inside.str.strip_chars(PADDING)).otherwise(pl.first()))[
-            :, 0
-        ]
+        inside = cells.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+        cells = inside.str.strip_chars(PADDING).zip_with(cells.str.starts_with('"') & cells.str.ends_with('"'), cells)
     return Grid(first, cells, starts, lengths), unfinished
 
 
 def _separator(sample: str, known: Encoding | None) -> str:
     """The one that cuts the most rows alike. Spaces count only between numbers, and where no other does as well."""
-    sample = "".join(f"{line}\n" for line in sample.split("\n")[:-1] or [sample] if not re.match(COMMENT, line))
-    saved, evenness, words = known and known.form.separator, {}, {}
-    if "," in sample and ONE_NAME_ABOVE_NUMBERS.fullmatch(sample):
+    lines = [line for line in sample.split("\n")[:-1] or [sample] if line.strip() and not re.match(COMMENT, line)]
+    if "," in (sample := "\n".join([*lines[:SNIFFED_LINES], ""])) and ONE_NAME_ABOVE_NUMBERS.fullmatch(sample):
         return ";"  # its commas are decimal marks
-    if saved and known and len(known.columns) == 1 and saved not in sample and not sample[:1].isalpha():
-        return saved
-    for separator in dict.fromkeys(f"{SEPARATORS} {saved or ''}"):
-        grid = _split(sample * (separator in sample), separator)[0]
-        lengths = grid.lengths[grid.lengths > 0]
-        if (lengths > 1).sum() > len(lengths) / 2:
-            evenness[separator] = max(Counter(lengths[lengths > 1].tolist()).values()) / len(lengths)
-            are_words = [not (read_number(cell, ".") or read_number(cell, ",")) for cell in grid.texts if cell]
-            words[separator] = sum(are_words) if separator != " " or not all(are_words) else np.inf
+    saved, evenness, words = known and known.form.separator, {}, {}
+    for separator in (each for each in dict.fromkeys(f"{SEPARATORS} {saved or ''}") if each in sample):
+        grid = _split(sample, separator)[0]
+        if 2 * len(lengths := grid.lengths[grid.lengths > 1]) > len(grid.lengths):
+            evenness[separator] = np.bincount(lengths).max() / len(grid.lengths)
+            words[separator] = separator.isspace() and sum(not any_number(cell) for cell in grid.texts if cell)
     spaced = evenness.pop(" ", 0)
     best = max(evenness, key=lambda separator: (evenness[separator], separator == saved), default=None)
-    if best is None and spaced and (saved == " " or (spaced > 0.9 and words[" "] < np.inf and _is_spaced(sample))):
-        return " "
+    if best is None and spaced:  # but not one column of such cells as `New York`, or as `5 kg` below one name
+        has_columns = len(lines[0].split()) > 1 or len(lines[-1].split()) > 2
+        is_spaced = spaced > 0.9 and has_columns and any(map(any_number, sample.split()))
+        return " " if is_spaced and not (known and len(known.columns) == 1) else saved or ","
     return " " if best == "\t" and spaced >= evenness[best] and words[" "] < words[best] else best or saved or ","
-
-
-def _is_spaced(sample: str) -> bool:
-    """Not one column of such cells as `5 kg` below one name."""
-    lines = sample.strip().split("\n")
-    return len(lines[0].split()) > 1 or len(lines[-1].split()) > 2

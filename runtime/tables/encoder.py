@@ -1,8 +1,10 @@
 """Turns a table into the arrays that a model takes."""
 
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.cells import Cell
 from backpass.runtime.tables.encoding import Encoding, Field, Form, InputEncoding, Label
-from backpass.runtime.tables.spelling import GAPS, SHEET_ERROR, counted, listed, loosened, quoted, read_number
+from backpass.runtime.tables.spelling import CURRENCIES, GAPS, SHEET_ERROR, counted, listed, loosened, quoted
 from backpass.runtime.tables.table import Column, Part, Piece, Table, frame_table
 
 GAP = -1
@@ -19,6 +21,7 @@ UNSEEN = -2
 DAY = 86400
 YEAR = 365.2425 * DAY
 MOST_REMEMBERED = 100_000  # different cells, for one remark
+PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?")
 #: Words that may be labels in a file, and that pandas reads as NaN.
 LOST_BY_PANDAS = {"None", "<NA>", "#NA", *GAPS}
 
@@ -29,11 +32,10 @@ class Encoder:
     def __init__(self, table: Table, encoding: Encoding, dtype: Any, wanted: Collection[str] | None = None) -> None:
         self.table, self.encoding, self.dtype, self.keeps_rows = table, encoding, dtype, wanted is not None
         inputs = {name: each for name, each in encoding.inputs.items() if wanted is None or name in wanted}
-        saved, match = encoding.fields, self._by_name if encoding.form.header and table.form.header else self._by_place
-        self.sources = {
-            name: [(column, column.as_read(one, saved)) for column, one in zip(found, inputs[name].fields, strict=True)]
-            for name, found in match(inputs).items()
-        }
+        matched = (self._by_name if encoding.form.header and table.form.header else self._by_place)(inputs)
+        pairs = {name: [*zip(found, inputs[name].fields, strict=True)] for name, found in matched.items()}
+        peers = [column for some in pairs.values() for column, one in some if one.kind == "number"]
+        self.sources = {name: [(x, _as_read(x, one, peers)) for x, one in some] for name, some in pairs.items()}
         self.left_out, self._lacking = 0, dict[str, None]()
         self._filled: dict[str, Counter[str]] = defaultdict(Counter)  # cells, by remedy and column
         self._remarks: dict[tuple[str, str], tuple[str, Counter[Cell]]] = {}  # the first place, and the cells
@@ -65,7 +67,11 @@ class Encoder:
             each, part = self.encoding.inputs[name], Part(column, piece)
             if each.single and not (each.optional or self.keeps_rows):
                 labels = self.encoding.labels_of(each, one)
-                gaps = np.isnan(part.values(one)) if labels is None else self._places(part, one, labels)[0] == GAP
+                gaps = (
+                    np.isnan(part.values(one))
+                    if labels is None
+                    else self._places(part, one, labels, np.zeros_like(kept)) == GAP
+                )
                 self._note_errors(part, gaps)
                 self._lacking |= {f"'{column.name}'": None} if gaps.any() else {}
                 kept &= ~gaps
@@ -87,54 +93,53 @@ class Encoder:
         if (labels := self.encoding.labels_of(each, one)) is None:
             values = part.values(one)
             gaps, remedy = np.isnan(values), "given the training mean"
-            if each.kind == "binary" and (bad := ~gaps & (values != 0) & (values != 1)).any():
-                part.refuse(bad, "is neither 0 nor 1, as a binary input must be")
-            if (huge := np.abs(values) > np.finfo(self.dtype).max).any():
-                part.refuse(huge, f"is too large for {np.dtype(self.dtype)}")
+            if each.kind == "binary":
+                part.refuse_any(~gaps & (values != 0) & (values != 1), "is neither 0 nor 1, as a binary input must be")
+            part.refuse_any(np.abs(values) > np.finfo(self.dtype).max, f"is too large for {np.dtype(self.dtype)}")
             if one.unit == "%" and abs(one.fill) > 1 and not (np.abs(values) > 1).any() and not part.cells.count("%"):
                 self._note(part, kept & ~gaps, "with no % sign, which training had, so that 0.5 is read as 0.5%")
         else:
-            values, loose = self._places(part, one, labels, each.optional and each.mapping is not None)
+            values = self._places(part, one, labels, kept, -1 if each.optional and each.mapping else None)
             has_own = each.mapping is None or (None in labels and not each.single)
             gaps, remedy = values == GAP, "a category of their own" if has_own else "given the commonest label"
-            self._note(part, loose & kept, "read as known labels, apart from letter case or a final full stop")
-            if (unseen := (values == UNSEEN) & kept).any():
-                if each.mapping is not None and not self.keeps_rows:
-                    part.refuse(unseen, f"is not one of the labels that the model learned: {quoted(labels)}")
-                meaning = "unknown" if each.optional else repr(labels[int(one.fill)])
-                meaning = "none of the known ones" if each.mapping is None else meaning
-                self._note(part, unseen, f"not seen in training, and read as {meaning}")
+            unseen, meaning = (values == UNSEEN) & kept, "unknown" if each.optional else repr(labels[int(one.fill)])
+            if each.mapping is not None and not self.keeps_rows:
+                part.refuse_any(unseen, f"is not one of the labels that the model learned: {quoted(labels)}")
+            meaning = "none of the known ones" if each.mapping is None else meaning
+            self._note(part, unseen, f"not seen in training, and read as {meaning}")
             if has_own and None in labels and not each.optional:
                 values[gaps] = labels.index(None)
         self._note_errors(part, gaps & kept)
         self._filled["left unknown" if each.optional else remedy][part.name] += int((gaps & kept).sum())
         return values if kept.all() else values[kept]
 
-    def _places(self, part: Part, one: Field, labels: list[Label], skips_minus_1: bool = False) -> tuple[Array, Array]:
-        """Each cell's place among the labels, and whether it was found only by its loose spelling."""
-        exact: dict[Any, int] = {label: place for place, label in enumerate(labels) if label is not None}
-        exact |= {None: GAP, -1: GAP} if skips_minus_1 else {None: GAP}
-        lost = [label for label in labels if label in LOST_BY_PANDAS]
-        if self.table.is_from_pandas and len(lost) == 1 and None not in labels:
-            exact[""] = exact[lost[0]]
-        alike: dict[Any, int] = {}  # a key that two labels share finds neither
-        for label, place in exact.items():
-            if label and isinstance(label, str):
-                number, unit = read_number(label, ".") or (None, "")
-                for key in (loosened(label), None if unit or label.isalpha() else number):
-                    alike[key] = UNSEEN if key in alike else place
-        (found, codes), places = part.labels(one), []
-        for cell, label in zip(part.cells.distinct[0], found, strict=True):
-            if one.kind == "text" and not isinstance(cell, str) and label is not None:
-                places.append((alike.get(cell, UNSEEN), False))  # pandas makes 1.0 of 1, and 2134 of 02134
-            elif (key := cell if cell in exact and cell not in self.table.form.missing else label) in exact:
-                places.append((exact[key], False))
-            elif (place := alike.get(loosened(str(label)), UNSEEN)) != UNSEEN:
-                places.append((place, str(label).lower() not in ("true", "false")))
+    def _places(self, part: Part, one: Field, labels: list[Label], kept: Array, no_class: Label = None) -> Array:
+        """Each cell's place among the labels. Another spelling counts if it can mean only one of them."""
+        exact: dict[Any, int] = {label: place for place, label in enumerate(labels)} | {None: GAP, no_class: GAP}
+        alike: dict[Any, int] = {}
+        for text in (label for label in labels if isinstance(label, str)):
+            for key in (loosened(text), float(text)) if PLAIN_NUMBER.fullmatch(text) else [loosened(text)]:
+                alike[key] = UNSEEN if key in alike else exact[text]
+        (found, codes), cells = part.labels(one), part.cells.distinct[0]
+        places, loose = np.empty(len(cells), np.int32), np.zeros(len(cells), bool)
+        for at, (cell, label) in enumerate(zip(cells, found, strict=True)):
+            label = cell if cell in exact and cell not in self.table.form.missing else label  # NA, if it was learned
+            if one.kind == "text" and label and not isinstance(cell, str):  # pandas makes 1.0 of 1, and 2134 of 02134
+                places[at] = alike.get(cell, UNSEEN) if part.cells.is_numeric or label not in exact else exact[label]
+            elif label in exact or (label in LOST_BY_PANDAS and None in labels):
+                places[at] = exact.get(label, GAP)
             else:
-                places.append((GAP if label in LOST_BY_PANDAS and None in labels else UNSEEN, False))
-        by_cell = np.array(places, np.int32).reshape(-1, 2)
-        return by_cell[:, 0][codes], by_cell[:, 1].astype(bool)[codes]
+                places[at] = alike.get(loosened(str(label)), UNSEEN)
+                loose[at] = places[at] != UNSEEN and str(label).lower() not in ("true", "false")
+        self._note(part, loose[codes] & kept, "read as known labels, apart from letter case or a final full stop")
+        lost = [label for label in labels if label in LOST_BY_PANDAS and label not in cells]
+        if lost and "" in cells and self.table.typed_by.startswith("pandas"):
+            if len(lost) == 1 and None not in labels:
+                places[cells.index("")] = exact[lost[0]]
+            else:
+                advice = f"read as gaps, but pandas may have made them of {quoted(lost)}; use keep_default_na=False"
+                self._note(part, (codes == cells.index("")) & kept, advice)
+        return np.asarray(places[codes])
 
     def _input(self, name: str, fields: list[Array]) -> Array:
         each, start = self.encoding.inputs[name], 0
@@ -182,6 +187,14 @@ class Encoder:
         filled = [f"{counted(by.total(), 'cell')} {how} ({listed(+by)})" for how, by in self._filled.items() if +by]
         lacking = f"{counted(self.left_out, 'row')} left out for lack of {' or '.join(self._lacking)}"
         return filled + [lacking] * bool(self.left_out)
+
+
+def _as_read(column: Column, one: Field, peers: list[Column]) -> Field:
+    """A sheet stores a sum of money as a bare number, so its currency may first show in a later table."""
+    one = column.as_read(one, peers)
+    if one.kind == "number" and not one.unit and column.tally(one)[1]:
+        return replace(one, unit=next((sign for sign in CURRENCIES if column.count(f"[{sign}]")), ""))
+    return one
 
 
 def measured(values: Array, one: Field) -> Array:

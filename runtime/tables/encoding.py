@@ -1,12 +1,14 @@
 """What a model's first table fixes for all later ones."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
+from backpass.runtime.tables.spelling import GAPS, NUMBER_GAPS, SHEET_ERROR, any_number
 
 #: None is the class of the empty cells, where they have one.
 Label = str | int | float | None
@@ -23,6 +25,16 @@ class Form:
     encoding: str | None = None
     header: bool | None = None
     missing: list[str] = field(default_factory=list)  # beside the usual words
+
+    @cached_property
+    def missing_numbers(self) -> set[float]:
+        return {found[0] for word in self.missing if (found := any_number(word))}
+
+    def is_gap(self, cell: str | float, among_words: bool = False) -> bool:
+        if not isinstance(cell, str):
+            return cell in self.missing_numbers
+        is_usual = cell in GAPS or SHEET_ERROR.fullmatch(cell) or (not among_words and cell.lower() in NUMBER_GAPS)
+        return bool(is_usual) or cell in self.missing
 
 
 @dataclass
@@ -78,6 +90,10 @@ class Encoding:
     @property
     def fields(self) -> list[Field]:
         return [one for each in self.inputs.values() for one in each.fields]
+
+    @property
+    def all_labels(self) -> set[Label]:
+        return set[Label]().union(*self.labels.values(), *(one.categories or () for one in self.fields))
 
     @property
     def is_plain(self) -> bool:

@@ -6,7 +6,6 @@ import itertools
 import os
 import zlib
 from dataclasses import replace
-from functools import partial
 from typing import IO, cast
 
 import numpy as np
@@ -19,12 +18,12 @@ from backpass.runtime.tables.delimited import read_delimited
 from backpass.runtime.tables.encoding import Encoding, Form
 from backpass.runtime.tables.grid import PADDING, Keeper
 from backpass.runtime.tables.layout import table_from
-from backpass.runtime.tables.table import Piece, Table
+from backpass.runtime.tables.table import Table
 
 PARQUET_MAGIC = b"PAR1"
 XLS_MAGIC = b"\xd0\xcf\x11\xe0"
 # What reading a table whole takes, for each byte of its text and for each cell.
-TEXT_GROWTH, CELL_BYTES = 16, 24
+TEXT_GROWTH, CELL_BYTES = 8, 24
 SAMPLE_BYTES = 2**16
 PIECE_CELLS, MOST_PIECE_ROWS = 2**21, 2**17
 ROW_GROUP_ROWS = 2**20  # the most that writers usually put in one
@@ -63,12 +62,13 @@ def _read_parquet(name: str, frame: pl.LazyFrame, form: Form, is_long: bool) -> 
     is_long = bool(rows) and (is_long or not memory.fits(rows * len(titles) * CELL_BYTES))
     step = min(max(PIECE_CELLS // len(titles), 1), MOST_PIECE_ROWS) if is_long else rows + 1
     block, keeper = max(min(ROW_GROUP_ROWS, rows) // step, 1) * step, Keeper(is_long)
-    together, firsts = max(PIECE_CELLS // block, 1), range(0, max(rows, 1), step)
-    pieces = [Piece(min(step, rows - at), partial(np.arange, at, min(at + step, rows)), []) for at in firsts]
+    together = max(PIECE_CELLS // block, 1)
+    for at in range(0, max(rows, 1), step):
+        keeper.add(np.arange(at, min(at + step, rows)), [])
     for first, left in itertools.product(range(0, max(rows, 1), block), range(0, len(titles), together)):
         for cells in frame.select(pl.selectors.by_name(titles[left : left + together])).slice(first, block).collect():
             if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
                 cells = cells.cast(pl.String).str.strip_chars(PADDING).fill_null("")
             for at in range(0, max(len(cells), 1), step):
-                pieces[(first + at) // step].cells.append(keeper.cells(cells[at : at + step]))
-    return Table(name, titles, pieces, replace(form, header=True), is_typed=True)
+                keeper.kept[(first + at) // step][1].append(keeper.keep(cells[at : at + step]))
+    return Table(name, titles, keeper.pieces(range(len(titles))), replace(form, header=True), "parquet")

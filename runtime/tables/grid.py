@@ -1,9 +1,9 @@
 """Rows of text, held by Polars, and kept in memory or on disk between one pass over them and the next."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -11,8 +11,9 @@ import polars as pl
 from backpass.runtime.core.functions import Array
 from backpass.runtime.streaming.scratch import ScratchFile
 from backpass.runtime.tables.cells import Cell, Cells, cells_of
+from backpass.runtime.tables.table import Piece
 
-PADDING = " \t\n\r\v\f\0\xa0\u2009\u202f\u3000\ufeff"
+PADDING = " \t\n\r\0\x1a\xa0\u2009\u202f\u3000\ufeff"
 
 
 class TextCells(Cells):
@@ -22,9 +23,7 @@ class TextCells(Cells):
         return TextCells(self.given.gather(rows))
 
     def plain(self, decimal: str) -> Array:
-        text = self.given
-        if decimal == ",":
-            text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+        text = self.given.str.replace_many([".", ","], ["?", "."]) if decimal == "," else self.given
         return np.array(text.cast(pl.Float64, strict=False))
 
     def count(self, pattern: str) -> int:
@@ -49,30 +48,46 @@ class Grid:
     def row(self, row: int) -> list[str]:
         return self.texts.slice(self.starts[row], self.lengths[row]).to_list()
 
-    def column(self, column: int, rows: Array) -> pl.Series:
+    def filled(self, skipped: int = 0) -> Array:
+        """Whether each row holds something past its first few cells."""
+        before = np.append(0, (self.texts != "").to_numpy()).cumsum()
+        return np.asarray(before[self.starts + self.lengths] > before[self.starts + np.minimum(self.lengths, skipped)])
+
+    def column(self, column: int, rows: Array, as_stored: bool = False) -> pl.Series:
+        if as_stored and self.stored is not None:
+            return pl.Series(self.stored[rows, column].tolist(), dtype=pl.Object)
         is_there = column < self.lengths[rows]
         cells = self.texts.gather(self.starts[rows] + column * is_there)
         return cells if is_there.all() else cells.scatter(np.flatnonzero(~is_there), "")
 
 
 class Keeper:
+    """Collects a table's pieces on disk if it is long, and otherwise joins them into one in memory."""
+
     def __init__(self, is_long: bool) -> None:
         self.scratch = ScratchFile() if is_long else None
+        self.kept: list[tuple[int, list[Callable[[], pl.Series]]]] = []
 
-    def series(self, series: pl.Series) -> Callable[[], pl.Series]:
+    def add(self, numbers: Array, columns: Iterable[pl.Series]) -> None:
+        self.kept.append((len(numbers), [self.keep(pl.Series(numbers)), *map(self.keep, columns)]))
+
+    def keep(self, series: pl.Series) -> Callable[[], pl.Series]:
         if (scratch := self.scratch) is None:
             return lambda: series
         place = scratch.append(series.to_frame().write_ipc_stream(None, compression="lz4").getbuffer())
         return lambda: pl.read_ipc_stream(io.BytesIO(scratch.read(place))).to_series()
 
-    def rows(self, numbers: Array) -> Callable[[], Array]:
-        kept = self.series(pl.Series(numbers))
-        return lambda: kept().to_numpy()
+    def pieces(self, columns: Sequence[int]) -> list[Piece]:
+        kept = [piece for piece in self.kept if piece[0]] or self.kept[:1]
+        groups, pieces = [[piece] for piece in kept] if self.scratch else [kept], []
+        for sizes, series in (zip(*group, strict=True) for group in groups):
+            numbers, *cells = (partial(_joined, parts) for parts in zip(*series, strict=True))
+            pieces.append(
+                Piece(sum(sizes), numbers, [cells[at] if self.scratch else cache(cells[at]) for at in columns])
+            )
+        return pieces
 
-    def cells(self, series: pl.Series) -> Callable[[], Cells]:
-        kept = self.series(series)
 
-        def fetch() -> Cells:
-            return TextCells(cells) if (cells := kept()).dtype == pl.String else cells_of(cells.name, cells)
-
-        return fetch if self.scratch else cache(fetch)
+def _joined(parts: Sequence[Callable[[], pl.Series]]) -> Cells:
+    series = pl.concat([part() for part in parts], rechunk=False) if len(parts) > 1 else parts[0]()
+    return TextCells(series) if series.dtype == pl.String else cells_of(series.name, series)

@@ -12,7 +12,7 @@ from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.encoder import DAY
 from backpass.runtime.tables.encoding import Field, Label
-from backpass.runtime.tables.spelling import SYMBOLS, quoted, read_date, read_duration, read_number
+from backpass.runtime.tables.spelling import SYMBOLS, is_date, quoted, read_duration, read_number
 from backpass.runtime.tables.table import Column
 
 FEW_VALUES = 20
@@ -47,7 +47,7 @@ def is_empty(column: Column) -> bool:
 
 
 def _number(column: Column) -> Field:
-    return Field(column.name, style=column.table.form.decimal or column.mark.strip("?"))
+    return Field(column.name, style=column.mark.strip("?"))
 
 
 def quantity(column: Column, must_be_one: bool = False) -> Field | None:
@@ -57,85 +57,65 @@ def quantity(column: Column, must_be_one: bool = False) -> Field | None:
     """
     field, is_few = _number(column), False
     if column.tally(field)[1]:
-        sample = [
-            str(label) for label in values_of(column)[: MOST_CATEGORIES + 1] if not column.table.is_gap(str(label))
-        ]
-        field, is_few = _likeliest(field, sample, must_be_one), len(sample) <= FEW_VALUES and not must_be_one
-        tallies = [
-            column.tally(replace(field, style=style))
-            for style in {field.style, "mdy" * (field.kind == "date") or field.style}
-        ]
-        read, words = max(tallies)
-        if words and (read < words or (is_few and words >= max(2, 0.05 * read))):
+        sample = [str(x) for x in values_of(column)[: MOST_CATEGORIES + 1] if not column.table.form.is_gap(str(x))]
+        is_few = len(sample) <= FEW_VALUES and not must_be_one
+        field = _likeliest(field, sample, is_few)
+        styles = ("dmy", "mdy") if field.kind == "date" else (field.style,)
+        read, words = max(column.tally(replace(field, style=style)) for style in styles)
+        if read < words or (is_few and words >= max(2, 0.05 * read)):
             return None
     if field.kind == "number" and not must_be_one and column.count(CODE):
         return None
     try:
-        field = column.as_read(field)
+        field = column.as_read(field, column.table.columns)
     except DataError:
-        if field.kind == "date" and is_few:
+        if field.kind == "date" and is_few:  # they are of use as categories, whatever their order
             return None
         raise
-    if field.kind == "date":
+    if field.kind == "date" and not must_be_one:
         has_hours = any((part.parse(field)[0] % DAY > 0).any() for part in column.parts())
-        return replace(field, cycles=[] if must_be_one else ["season", "weekday", *["hour"] * has_hours])
+        field.cycles = ["season", "weekday", *["hour"] * has_hours]
     return field
 
 
-def _likeliest(number: Field, sample: list[str], must_be_one: bool) -> Field:
+def _likeliest(number: Field, sample: list[str], is_few: bool) -> Field:
     """The reading that suits most of these different cells. A few sizes, such as 5kg and 15kg, are no quantity."""
-    units = Counter(found[1] for cell in sample if (found := read_number(cell, number.style or ".")))
-    dates = sum(any(read_date(cell, order) is not None for order in ("dmy", "mdy")) for cell in sample)
-    if dates > len(sample) / 2:
+    if sum(map(is_date, sample)) > len(sample) / 2:
         return Field(number.column, "date")
-    unit = max(units.keys() - {""}, key=lambda unit: (units[unit], unit), default="")
-    is_measured = units[unit] > 0.9 * units.total() and (must_be_one or len(sample) > FEW_VALUES)
-    if units.total() > len(sample) / 2 and (is_measured or set(unit) & set(SYMBOLS)):
+    units = Counter(found[1] for cell in sample if (found := read_number(cell, number.style or ".")))
+    unit = max(sorted(units.keys() - {""}), key=units.__getitem__, default="")
+    if set(unit) & set(SYMBOLS) or (units[unit] > 0.9 * max(units.total(), len(sample) / 2) and not is_few):
         return replace(number, unit=unit)
-    durations = sum(read_duration(cell, "") is not None for cell in sample)
-    if durations > max(len(sample) / 2, units[unit]):
-        colons = {cell.count(":") for cell in sample}
-        return Field(number.column, "duration", "m:ss" * (colons >= {1, 2}))
+    if sum(read_duration(cell, "") is not None for cell in sample) > max(len(sample) / 2, units[unit]):
+        return Field(number.column, "duration", "m:ss" * ({cell.count(":") for cell in sample} >= {1, 2}))
     return number
 
 
 def label_field(column: Column) -> Field:
     """Labels are numbers if that loses nothing of how they were typed, as it would of 007, `true` or 1.10."""
-    number, text = _number(column), replace(TEXT, column=column.name)
-    read, words = column.tally(number)
-    if (words and (read < FEW_VALUES or words > max(1, read / 100))) or _is_spelled(column, number):
-        return text
-    number = column.as_read(number)
+    read, words = column.tally(number := _number(column))
+    spelled = re.compile(KEPT_SPELLING + rf"|^[-+]?\d*[{column.mark}]\d*[1-9]0+$" * bool(column.mark))
+    is_spelled = any(spelled.match(str(cell)) for part in column.parts() for cell in part.cells.distinct[0])
+    if is_spelled or (words and (read < FEW_VALUES or words > max(1, read / 100))):
+        return replace(TEXT, column=column.name)
+    number = column.as_read(number, column.table.columns)
     for part in column.parts():
         part.values(number)  # a rare word is a mistake
     return number
 
 
-def _is_spelled(column: Column, number: Field) -> bool:
-    fraction = rf"^[-+]?\d*[{number.style or '.'}]\d*[1-9]0+$" if column.mark != "?" else KEPT_SPELLING
-    cells = (str(cell) for part in column.parts() for cell in part.cells.distinct[0])
-    return any(map(re.compile(f"{KEPT_SPELLING}|{fraction.removeprefix('(?i)')}").match, cells))
-
-
-def numbers_rows(column: Column, field: Field | None) -> bool:
-    """Whether it is whole numbers that only rise, or that are each one of a range: they say where a row stands."""
-    if not field or field.kind != "number" or field.unit or field.categories or column.table.rows <= FEW_VALUES:
+def numbers_rows(column: Column, field: Field | None, is_named_so: bool = False) -> bool:
+    """Whether it is whole numbers that never repeat, and that rise, fill a range or are named as ids are."""
+    if not field or field.kind != "number" or field.unit or column.table.rows <= FEW_VALUES * (not is_named_so):
         return False
-    rises, low, high, last = True, math.inf, -math.inf, -math.inf
+    rises, low, high = True, math.inf, -math.inf
     for values in (part.parse(field)[0] for part in column.parts()):
-        if not (np.isfinite(values).all() and (values == values.round()).all()):
+        if any(len(np.unique(some[some == some.round()])) < len(some) for some in (values[:100], values)):
             return False
-        rises, last = rises and not (np.diff(np.append(last, values)) <= 0).any(), values.max(initial=last)
+        rises = rises and not (np.diff(np.append(high, values)) <= 0).any()
         low, high = values.min(initial=low), values.max(initial=high)
     is_unix_time = any(low > 0.6 * scale and high < 2.5 * scale for scale in (1e9, 1e12))
-    is_range = high - low + 1 == column.table.rows
-    return bool((rises and not is_unix_time) or (is_range and is_id(column, field)))
-
-
-def is_id(column: Column, field: Field) -> bool:
-    """Whether it is whole numbers that never repeat. In a table of several pieces, it looks within each."""
-    pieces = (part.parse(field)[0] for part in column.parts())
-    return field.kind == "number" and all(len(np.unique(x[x == x.round()])) == len(x) for x in pieces)
+    return is_named_so or (rises and not is_unix_time) or high - low + 1 == column.table.rows
 
 
 def flaw_as_categories(column: Column, is_chosen: bool = False) -> str | None:

@@ -3,19 +3,17 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
-from backpass.runtime.tables.cells import Cells
 from backpass.runtime.tables.encoding import Encoding, Form
 from backpass.runtime.tables.grid import Grid, Keeper
-from backpass.runtime.tables.spelling import SYMBOLS, counted, folded, quoted, read_date, read_duration, read_number
-from backpass.runtime.tables.table import Piece, Table
+from backpass.runtime.tables.spelling import SYMBOLS, any_number, counted, folded, is_date, quoted, read_duration
+from backpass.runtime.tables.table import Table
 
 SAMPLE_ROWS, SAMPLE_CELLS, MOST_TITLES = 200, 20_000, 30
 GAP, WORD, NUMBER, TIME = range(4)
@@ -24,173 +22,136 @@ UNIT = re.compile(rf"[(\[].*[)\]]|\S{{1,3}}|.*[/°²³^{SYMBOLS}].*|(year|month|
 
 
 def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | None, keeper: Keeper) -> Table:
-    labels = [*known.labels.values(), *(one.categories or [] for one in known.fields)] if known else []
-    words = {label for some in labels for label in some if isinstance(label, str)}
-    seen, sample, comment = [], dict[int, list[str]](), {}
+    labels = {label for label in known.all_labels if isinstance(label, str)} if known else set()
+    ahead, grids = itertools.tee(grids)
+    head = Head(name, _first_rows(ahead, labels), form, known, labels)
+    width, used, comments = len(head.titles), {at for at, title in enumerate(head.titles) if title}, 0
+    del ahead  # which would hold on to every grid
     for grid in grids:
-        seen.append(grid)
-        for row in np.flatnonzero(_filled(grid)).tolist():
-            if len(sample) >= SAMPLE_ROWS or (
-                len(sample) > 2 * MOST_TITLES and len(sample) * len(grid.row(row)) > SAMPLE_CELLS
-            ):
-                break
-            if not re.match(COMMENT, (cells := grid.row(row))[0]) or cells[0] in words:
-                sample[grid.first + row] = cells
-            elif not sample:
-                comment = {grid.first + row: cells}  # the last may be the header, as NumPy writes it
-        else:
-            continue
-        break
-    if not (sample or comment):
-        raise DataError(f"{name} is empty")
-    head = Head(name, comment | sample, form, known, words)
-    titles, width, start = head.titles, len(head.titles), head.start
-    pieces, used, comments = [], np.zeros(width, bool), 0
-    for grid in itertools.chain(seen, grids):
-        rows, filled = np.arange(len(grid.starts)), _filled(grid)
-        is_data = (rows + grid.first >= start) & ((filled > 0) | ((grid.lengths == 1) & (width == 1)))
-        firsts = grid.column(0, rows)
-        is_comment = (firsts.str.contains(COMMENT) & ~firsts.is_in(list(words))).to_numpy()
-        is_comment = is_data & (is_comment | (firsts.str.contains(r"^#(\D|$)").to_numpy() & (grid.lengths < width)))
-        rows, comments = rows[is_data & ~is_comment], comments + int(is_comment.sum())
-        columns = [grid.column(column, rows) for column in range(width)]
-        within = [(cells != "").to_numpy() for cells in columns]
-        _refuse_ragged(name, grid, rows, (grid.lengths[rows] < head.least) | (filled[rows] > sum(within)), width)
-        used |= [cells.any() for cells in within]
-        fetch: list[Callable[[], Cells]] = [
-            keeper.cells(cells) if grid.stored is None else cache(partial(Cells, grid.stored[rows, column]))
-            for column, cells in enumerate(columns)
-        ]
-        pieces.append(Piece(len(rows), keeper.rows(rows + grid.first), fetch))
+        rows = np.arange(len(grid.starts))
+        # In a table of one column, "" is how a missing value is told from an empty row.
+        is_row = (rows + grid.first >= head.start) & (grid.filled() | ((grid.lengths == 1) & (width == 1)))
+        first = grid.column(0, rows)
+        is_comment = (first.str.contains(COMMENT) & ~first.is_in([*labels])).to_numpy()
+        is_comment = is_row & (is_comment | (first.str.contains(r"^#(\D|$)").to_numpy() & (grid.lengths < width)))
+        rows, comments = rows[is_row & ~is_comment], comments + int(is_comment.sum())
+        # Once a row has lost or gained a cell, nothing says which of its values are in the wrong column.
+        for row in rows[(grid.lengths[rows] < head.least) | grid.filled(width)[rows]][:1]:
+            advice = "quote a cell that holds the separator" if grid.lengths[row] > width else "complete or delete it"
+            sizes = f"{counted(grid.lengths[row], 'cell')}, but the table has {counted(width, 'column')}"
+            raise DataError(f"{name}, row {grid.first + row} has {sizes}; {advice}, or give --separator")
+        used |= {at for at in range(width) if at not in used and (grid.column(at, rows) != "").any()}
+        keeper.add(rows + grid.first, (grid.column(at, rows, as_stored=True) for at in range(width)))
     # A column with no name and no values is none, unless the columns count by their position.
-    is_placed = known and not head.has_header and width in (len(known.columns), len(known.columns) - 1)
-    kept = [column for column in range(width) if titles[column] or used[column] or is_placed]
-    pieces = [replace(piece, cells=[piece.cells[column] for column in kept]) for piece in pieces]
-    pieces = [piece for piece in pieces if piece.size] or pieces[:1]
-    table = Table(name, [titles[column] for column in kept], pieces, replace(form, header=head.has_header), False)
+    is_placed = known and not head.has_header and len(known.columns) - width in (0, 1)
+    kept = range(width) if is_placed else sorted(used)
+    table = Table(name, [head.titles[at] for at in kept], keeper.pieces(kept), replace(form, header=head.has_header))
     table.notes += head.notes + [f"{counted(comments, 'comment')} among its rows"] * bool(comments)
     return table
 
 
-def _filled(grid: Grid) -> Array:
-    """How many cells of each row hold something."""
-    return np.add.reduceat((grid.texts != "").to_numpy(), grid.starts, dtype=np.int32)
-
-
-def _refuse_ragged(name: str, grid: Grid, rows: Array, odd: Array, width: int) -> None:
-    """Once a row has lost or gained a cell, nothing says which of its values are in the wrong column."""
-    if odd.any():
-        length = int(grid.lengths[row := rows[odd.argmax()]])
-        advice = "put quotes around a cell that holds the separator" if length > width else "complete or delete it"
-        raise DataError(
-            f"{name}, row {grid.first + row} has {counted(length, 'cell')}, but the table has "
-            f"{counted(width, 'column')}; {advice}, or give --separator"
-        )
+def _first_rows(grids: Iterator[Grid], labels: set[str]) -> dict[int, list[str]]:
+    """By number. The last comment above them stays, since NumPy writes a header as one."""
+    comment, rows = {}, dict[int, list[str]]()
+    filled = ((grid, int(at)) for grid in grids for at in np.flatnonzero(grid.filled()))
+    for number, cells in ((grid.first + at, grid.row(at)) for grid, at in filled):
+        if not re.match(COMMENT, cells[0]) or cells[0] in labels:
+            rows[number] = cells
+        elif not rows:
+            comment = {number: cells}
+        if len(rows) >= min(SAMPLE_ROWS, max(SAMPLE_CELLS / len(cells), 2 * MOST_TITLES)):
+            break
+    return comment | rows
 
 
 class Head:
     """Decides from the first rows where the table starts, and whether with a header."""
 
     def __init__(self, name: str, rows: dict[int, list[str]], form: Form, known: Encoding | None, labels: set[str]):
-        self.name, self.form, self.known, self.numbers = name, form, known, list(rows)
-        self.lengths = np.array([len(cells) for cells in rows.values()])
-        text = self.text = np.array(
-            [cells + [""] * (self.lengths.max() - len(cells)) for cells in rows.values()], object
-        )
-        kinds = np.vectorize(cache(partial(_kind, Table(name, [], [], form, False))), [int])(text)
-        self.is_comment = np.array([bool(re.match(COMMENT, cell)) and cell not in labels for cell in text[:, 0]])
-        low = slice(len(rows) // 2, None)
-        counts = [(kinds[low] == WORD).sum(axis=0) + 0.5, *((kinds == kind).sum(axis=0) for kind in (NUMBER, TIME))]
-        of_values = (usual_kinds := np.argmax(counts, axis=0) + 1) != WORD
+        if not rows:
+            raise DataError(f"{name} is empty")
+        self.name, self.numbers, self.lengths = name, list(rows), np.array([*map(len, rows.values())])
+        text = self.text = np.array([*itertools.zip_longest(*rows.values(), fillvalue="")], object).T
+        kinds = np.vectorize(cache(lambda cell: GAP if form.is_gap(cell) else _kind(cell)), [int])(text)
+        # What is usual shows in the lower half, which is past any titles.
+        low, times = slice(len(rows) // 2, None), [Counter[str](cells) for cells in text.T]
+        votes = [(kinds[low] == WORD).sum(axis=0) + 0.5, (kinds == NUMBER).sum(axis=0), (kinds == TIME).sum(axis=0)]
+        of_values = (usual_kinds := np.argmax(votes, axis=0) + WORD) != WORD
         self.usual_length = Counter(self.lengths[low].tolist()).most_common(1)[0][0]
-        self.usual = (text[low] != "").mean(axis=0) > 0.5
-        self.values, self.words = of_values & (kinds == usual_kinds), kinds == WORD
-        self.strangers = of_values & (kinds != GAP) & ~self.values  # such as a name above numbers
-        times = [Counter[str](cells) for cells in text.T]
-        recurs = [[times[at][cell] > 1 or cell in labels for at, cell in enumerate(cells)] for cells in text]
-        self.recurs = np.array(recurs) & self.words & ~of_values
+        self.usually_filled = (text[low] != "").mean(axis=0) > 0.5
         self.repeats = np.array([len(cells) <= len(text) / 5 for cells in times]) & ~of_values
-        top, self.has_header = self._top()
+        # For each cell: a number or time among its like; a word; a word among numbers; a word that comes again.
+        self.values, self.words = of_values & (kinds == usual_kinds), kinds == WORD
+        self.strangers = of_values & (kinds != GAP) & ~self.values
+        self.recurs = np.array([[times[at][x] > 1 or x in labels for at, x in enumerate(cells)] for cells in text])
+        self.recurs &= self.words & (~of_values | self.values.any(axis=1)[:, None])
+        self.is_clear_header = self.strangers.any(axis=1) & ~(self.values | self.recurs).any(axis=1)
+
+        top, self.has_header = self._top(form.header, known)
         has_units = self.has_header and top + 1 < len(text) and self._is_units(top + 1)
         self.start = self.numbers[top + has_units] + self.has_header
-        named = int(np.flatnonzero(text[top] != "")[-1]) + 1 if self.has_header else 0
-        width = max(named, min(self.lengths[top], self.usual_length)) if self.has_header else self.usual_length
+        self.least = len(np.trim_zeros(text[top] != "" if self.has_header else self.usually_filled, "b"))
+        width = max(self.least, min(self.lengths[top], self.usual_length)) if self.has_header else self.usual_length
         self.titles = [title * self.has_header for title in text[top, :width]]
-        self.least = named or int(np.flatnonzero(np.append(True, self.usual))[-1])
-        self.notes = (
-            [f"{counted(above, 'row')} of other text above it"] if (above := (~self.is_comment[:top]).sum()) else []
-        )
+        self.notes = [f"{counted(top, 'row')} of other text above it"] * bool(top)
         self.notes += [f"a row of units (row {self.start - 1})"] * has_units
 
-    def _top(self) -> tuple[int, bool]:
+    def _top(self, given: bool | None, known: Encoding | None) -> tuple[int, bool]:
         """The table's first row, and whether it is a header."""
-        given, known = self.form.header, self.known
         if known and known.form.header and given is not False:
             names = set(map(folded, known.columns))
-            matches = [len(names & set(map(folded, cells))) for cells in self.text[: 2 * MOST_TITLES]]
-            if max(matches):
+            if max(matches := [len(names & set(map(folded, cells))) for cells in self.text[: 2 * MOST_TITLES]]):
                 return int(np.argmax(matches)), True
-        is_clear = self.strangers.any(axis=1) & ~(self.values | self.recurs).any(axis=1)
-        is_sparse = (self.text[:, self.usual] != "").mean(axis=1) <= 0.5 if self.usual.any() else is_clear & False
-        is_sparse &= (self.text[:, 1:][:, self.usual[1:]] == "").any(axis=1)  # row names need no name above them
-        is_data = ~self.strangers.any(axis=1) & ((self.values | self.recurs).any(axis=1) | bool(known))
-        is_title = (self.lengths < self.usual_length) & (~self.values.any(axis=1) | is_sparse)
-        is_title = (is_title & (self.text[:, self.usual] == "").any(axis=1)) | (is_sparse & ~is_data)
-        is_title &= ~(is_clear & (self.lengths == self.usual_length - 1) & (self.lengths > 1))  # a header lacks a name
-        top = int((is_title | self.is_comment).argmin())
-        # A clear header with more names than any row above it shows that those are titles too.
-        names_in = np.array([len(set(cells) - {""}) for cells in self.text[:MOST_TITLES]])
-        candidates = np.flatnonzero(
-            (is_clear & ~is_title & ~(self.is_comment & (self.lengths != self.usual_length)))[:MOST_TITLES]
-        )
-        best = max(candidates.tolist(), key=lambda row: (names_in[row], not self.is_comment[row]), default=top)
-        if given is not False and names_in[top:best].max(initial=0) < names_in[best : best + 1].sum():
-            top = best
+        top = self._below_titles(may_have_header=given is not False, is_later=known is not None)
         if given is not None or (known and not known.form.header):
-            return top, bool(is_clear[top]) if given is None else given
+            return top, bool(self.is_clear_header[top]) if given is None else given
         if (is_header := self._is_header(top)) or not known:
             return top, is_header
-        raise DataError(
-            f"{self.name} has no header, but the model finds its columns by name: {quoted(known.columns)}; "
-            "add one, or give --no-header if they stand in that order"
-        )
+        advice = "add one, or give --no-header if they stand in that order"
+        raise DataError(f"{self.name} has no header, but the model finds {quoted(known.columns)} by name; {advice}")
+
+    def _below_titles(self, may_have_header: bool, is_later: bool) -> int:
+        """A title has too few cells, or leaves half of them empty, or has fewer names than a clear header below it."""
+        empty, lacking = (self.text == "") & self.usually_filled, self.usual_length - self.lengths
+        is_sparse = (2 * empty.sum(axis=1) >= self.usually_filled.sum()) & empty[:, 1:].any(axis=1)
+        is_data = ~self.strangers.any(axis=1) & ((self.values | self.recurs).any(axis=1) | is_later)
+        is_short = (lacking > 0) & empty.any(axis=1) & (is_sparse | ~self.values.any(axis=1))
+        lacks_one_name = self.is_clear_header & (lacking == 1) & (self.lengths > 1)  # which is refused, not passed over
+        is_title = (is_short | (is_sparse & ~is_data)) & ~lacks_one_name
+        names = np.array([len(set(cells) - {""}) for cells in self.text], float)
+        if re.match(COMMENT, self.text[0, 0]) and not self.recurs[0, 0]:
+            is_title[0], names[0] = lacking[0] or not (self.is_clear_header[0] and may_have_header), names[0] - 0.5
+        top, scores = int(is_title.argmin()), (names * (self.is_clear_header & ~is_title))[:MOST_TITLES]
+        best = int(scores.argmax())
+        return best if may_have_header and scores[best] > names[top:best].max(initial=0) else top
 
     def _is_header(self, top: int) -> bool:
         if not self.values[top].any():  # names do not come again among the values below them
             return bool(self.strangers[top].any() or self.recurs[top].sum() * 2 <= self.words[top].sum() > 0)
-        # The names may be years, pixels or wavelengths.
-        below = np.vectorize(_number, [float])(np.where(self.values, self.text, "")[top:, self.values[top]])
-        own, low, high = below[0], *(end.reduce(below[1:], initial=np.nan) for end in (np.fmin, np.fmax))
-        steps, is_outside = np.diff(own), ((own < 2 * low - high) | (own > 2 * high - low)).all() and len(below) > 5
-        rises, has_words = len(own) > 1 and (steps > 0).all(), self.words[top].any()
-        is_lone = (self.words[top] & self.repeats).any()
-        if self.strangers[top].any():
-            if len(set(own)) == len(own) and (own % 1 == 0).all():
-                return True
-        elif self.recurs[top].any():
+        if self.recurs[top].any():
             return False
-        elif rises and ((len(own) > 2 and (steps == 1).all()) or (is_outside and (has_words or len(own) > 2))):
+        # Years, pixels and wavelengths may be names: they rise, and by ones or far from the values below them.
+        cells = np.where(self.values, self.text, "")[top:, self.values[top]]
+        own, *below = np.vectorize(lambda cell: (any_number(cell) or [np.nan])[0], [float])(cells)
+        low, high, steps = np.fmin.reduce([*below, own * np.nan]), np.fmax.reduce([*below, own * np.nan]), np.diff(own)
+        is_far = len(below) >= 5 and ((own < 2 * low - high) | (own > 2 * high - low)).all()
+        is_far |= ((own >= 1900) & (own <= 2100) & (own % 1 == 0) & ((low < 1000) | (high > 3000))).all()  # years
+        is_odd, rises = self.strangers[top].any(), (steps > 0).all()
+        if rises and len(own) > (0 if is_odd else 1 if self.words[top].any() else 2) and is_far:
             return True
-        elif not (is_lone and (is_outside or (rises and len(own) > 2))):
-            return False
-        raise DataError(
-            f"{self.name}, row {self.numbers[top]} may be a header or data: it has {quoted(self.text[top].tolist())}; "
-            "give --header or --no-header"
-        )
+        if len(own) > (1 if is_odd else 2) and (steps == 1).all():
+            return True
+        if is_odd or ((self.words[top] & self.repeats).any() and (is_far or (rises and len(own) > 2))):
+            doubt = f"may be a header or data: it has {quoted(self.text[top].tolist())}; give --header or --no-header"
+            raise DataError(f"{self.name}, row {self.numbers[top]} {doubt}")
+        return False
 
     def _is_units(self, row: int) -> bool:
-        units = [bool(UNIT.fullmatch(cell)) for cell in self.text[row][self.strangers[row]]]
-        return bool(sum(units) * 2 >= len(units) > 0 and not (self.values[row] | self.recurs[row]).any())
+        are_units = [bool(UNIT.fullmatch(cell)) for cell in self.text[row][self.strangers[row]]]
+        return bool(self.is_clear_header[row] and 2 * sum(are_units) >= len(are_units))
 
 
-def _number(cell: str) -> float:
-    return (read_number(cell, ".") or read_number(cell, ",") or (np.nan, ""))[0]
-
-
-def _kind(table: Table, cell: str) -> int:
-    if table.is_gap(cell):
-        return GAP
-    if number := read_number(cell, ".") or read_number(cell, ","):
+def _kind(cell: str) -> int:
+    if number := any_number(cell):
         return WORD if number[1].strip(SYMBOLS) else NUMBER
-    is_time = any(read_date(cell, order) is not None for order in ("dmy", "mdy")) or read_duration(cell, "") is not None
-    return TIME if is_time else WORD
+    return TIME if is_date(cell) or read_duration(cell, "") is not None else WORD

@@ -1,7 +1,7 @@
 """Learns an encoding from a model's first table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.tables import kinds
-from backpass.runtime.tables.encoder import Encoder, measured
 from backpass.runtime.tables.encoding import Encoding, Field, InputEncoding, Label
 from backpass.runtime.tables.spelling import counted, listed, loosened, quoted
 from backpass.runtime.tables.table import Column, Table
@@ -45,20 +44,14 @@ def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encodin
         mapping = each.mapping if has_labels else None
         encoding.inputs[each.name] = InputEncoding(each.kind, each.optional, single, fields, mapping)
         sharers[mapping] += [(each, *pair) for pair in zip(columns, fields, strict=True)]
-    for mapping, group in sharers.items():
-        if mapping and any(field.kind == "text" for *_, field in group):
-            for *_, field in group:
-                field.kind = "text"
+    for group in (group for mapping, group in sharers.items() if mapping):
+        for *_, field in group if any(field.kind == "text" for *_, field in group) else ():
+            field.kind = "text"  # labels that several columns share are all numbers, or all text
     kept = [np.ones(piece.size, bool) for piece in table.pieces]
     for each, column, field in (member for group in sharers.values() for member in group):
         if encoding.inputs[each.name].single and not each.optional:
             for rows, part in zip(kept, column.parts(), strict=True):
-                labels, codes = part.labels(field) if field.kind == "text" else ([], None)
-                rows &= (
-                    ~np.isnan(part.values(field))
-                    if codes is None
-                    else np.array([x is not None for x in labels], bool)[codes]
-                )
+                rows &= part.has_value(field)
             if not any(rows.any() for rows in kept):
                 raise DataError(f"{table.name} has no row to train on: each lacks '{column.name}' or another input")
     for each, column, field in sharers.pop(None, []):
@@ -98,9 +91,7 @@ def _claims(table: Table, inputs: Sequence[Declared], tell: Tell) -> dict[Declar
 
 
 def _is_index(column: Column) -> bool:
-    """As pandas and R write one: first, with no name."""
-    is_nameless = column.table.form.header and not column.is_named and not column.position
-    return bool(is_nameless and (field := kinds.quantity(column)) and kinds.is_id(column, field))
+    return column.may_be_index and kinds.numbers_rows(column, kinds.quantity(column), is_named_so=True)
 
 
 def _features(each: Declared, columns: list[Column], tell: Tell) -> list[Field]:
@@ -178,54 +169,3 @@ def _check_width(table: Table, declared: Declared, fields: list[Field]) -> None:
             f"{table.name}: the input '{declared.name}' takes {counted(declared.cells or 0, 'value')}, but its columns "
             f"give {width:,}: {parts}; write its size as a name, such as n, to take it from the data"
         )
-
-
-def measure(table: Table, encoding: Encoding, trained: Array, features: Collection[str], dtype: str) -> None:
-    """Sets each field's fill and origin from the usable rows that are `trained` on.
-
-    Only dates and `features` get an origin, since a prediction must stay in its target's own units.
-    """
-    encoder, done = Encoder(table, encoding, dtype), 0
-    classes = {mapping: np.zeros(len(labels)) for mapping, labels in encoding.labels.items()}
-    spreads: dict[tuple[str, int], Spread] = defaultdict(Spread)
-    for piece in map(encoder.read, table.pieces):
-        rows = trained[done : (done := done + max((len(found[0]) for found in piece.values()), default=0))]
-        for name, each in encoding.inputs.items():
-            for number, (field, values) in enumerate(zip(each.fields, piece[name], strict=True)):
-                if each.mapping is not None:
-                    classes[each.mapping] += np.bincount(values[rows & (values >= 0)], None, len(classes[each.mapping]))
-                elif field.categories is None:
-                    spreads[name, number].add(measured(values[rows & ~np.isnan(values)], field), dtype)
-    for name, each in encoding.inputs.items():
-        for number, field in enumerate(each.fields):
-            if each.mapping is not None:
-                field.fill = int(
-                    (classes[each.mapping] * [x is not None for x in encoding.labels[each.mapping]]).argmax()
-                )
-            elif (spread := spreads[name, number]).count:
-                if name in features and (field.kind == "date" or spread.needs_origin(dtype)):
-                    middle = (spread.low + spread.high) / 2
-                    field.origin = round(middle) if spread.high - spread.low > 1 else middle
-                mean = spread.total / spread.count - field.origin
-                field.fill = round(mean) if each.kind == "binary" else mean
-
-
-@dataclass
-class Spread:
-    count: int = 0
-    total: float = 0
-    low: float = np.inf
-    high: float = -np.inf
-    is_rounded: bool = False
-
-    def add(self, values: Array, dtype: str) -> None:
-        # A running sum is the same to the bit however the table is cut into pieces.
-        self.total, self.count = float(np.append(self.total, values).cumsum()[-1]), self.count + len(values)
-        self.low, self.high = float(values.min(initial=self.low)), float(values.max(initial=self.high))
-        self.is_rounded |= bool((values.astype(dtype) != values).any())
-
-    def needs_origin(self, dtype: str) -> bool:
-        """Whether the model's reals would merge values that are far from zero and close together, like Unix times."""
-        near, far = sorted([abs(self.low), abs(self.high)])
-        step, width = far * float(np.finfo(dtype).eps), self.high - self.low
-        return self.is_rounded and width < near and (step > 64 or step > width / 1000 > far * 1e-15)

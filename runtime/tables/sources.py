@@ -53,7 +53,7 @@ class TableSource:
                     table = read_file(os.fspath(self.data), self.sheet, form, known)
             else:
                 table = frame_table(self.data, form)
-            if not (keeps_rows and table.is_typed):
+            if table.rows > 2 and not (keeps_rows and table.typed_by):
                 drop_footer(table)
             self._table = table
         return self._table

@@ -1,34 +1,21 @@
 """How people write numbers, dates, durations, gaps and names."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 
 GAPS = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"}
 # In lower case. Among numbers these can only be gaps; among words they may be values.
-NUMBER_GAPS = {
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "<na>",
-    "nat",
-    "null",
-    "none",
-    "unknown",
-    "missing",
-    "?",
-    "-",
-    "--",
-    "–",
-    ".",
-}
+NUMBER_GAPS = {"na", "n/a", "n.a.", "nan", "<na>", "null", "none", "unknown", "missing", "?", "-", "--", "–", "."}
 SHEET_ERROR = re.compile(r"#(DIV/0|[A-ZÀ-ÞА-Я]{3,})[!?]|Err:\d{3}")
-NUMBER_WORDS = {"true": "1", "false": "0"}
+NUMBER_WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "-inf": -math.inf, "infinity": math.inf}
 PLAIN_SIGNS = str.maketrans("−－＋．，％＄\xa0\u202f\u2009’", "--+.,%$   '")
-SYMBOLS = "$€£¥₹₩₽%‰"
+CURRENCIES = "$€£¥₹₩₽"
+SYMBOLS = CURRENCIES + "%‰"
 NUMBER_BY_DECIMAL_MARK = {
     mark: re.compile(
         rf"([-+(]?)((?:[A-Z]{{0,2}}[{SYMBOLS}]|USD|EUR|GBP|CHF)?) ?([-+(]?)"
@@ -43,56 +30,48 @@ SHOWS_MARK = {
     rf"|[{other}]\d{{2,3}}[{other}]\d{{3}}|[{other} '’\xa0\u202f]\d{{3}}[{mark}]\d"
     for mark, other in (".,", ",.")
 }
-MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d{1,4}|[a-z]{3,9})[-/. ]+(\d{1,4}|[a-z]{3,9})"
-    r"(?:[-/., ]+(\d{1,4}))?(?:[t, ]+(\d\d?:[\d:.,]+(?: ?[ap]m)?) ?(?:z|utc|gmt|[-+][\d:]{2,5})?)?"
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?!\d\.\d\d?\.\d\d$)(\w{1,9}(?:[-/., ]+\w{1,9}?){1,2}?)"
+    r"(?:[t, ]+(\d\d?:[\d:.,]+(?: ?[ap]m)?) ?(?:z|utc|gmt|[-+][\d:]{2,5})?)?"
 )
+DAY_LAYOUTS = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d", "%b %Y"]
 CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?(?: ?([ap])m)?")
 SPAN = re.compile(r"(\d+(?:\.\d+)?) ?(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:inutes?|ins?)?|(s)(?:econds?|ecs?)?) ?")
 SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-START_OF_TIME = datetime(1970, 1, 1)
+EPOCH = datetime(1970, 1, 1)
 
 
 def read_number(text: str, decimal: str) -> tuple[float, str] | None:
     """With its unit or currency, if it has one."""
-    text = NUMBER_WORDS.get(text.lower(), text if text.isascii() else text.translate(PLAIN_SIGNS))
-    if text.lower().lstrip("-+") in ("inf", "infinity"):
-        return float("inf"), ""
-    if not (found := NUMBER_BY_DECIMAL_MARK[decimal].fullmatch(text)):
-        return None
+    if not (
+        found := NUMBER_BY_DECIMAL_MARK[decimal].fullmatch(text if text.isascii() else text.translate(PLAIN_SIGNS))
+    ):
+        return (NUMBER_WORDS[text.lower()], "") if text.lower() in NUMBER_WORDS else None
     before, currency, inside, digits, closing, unit, after = found.groups()
     sign = {"": 1, "+": 1, "-": -1, "()": -1}.get(before + inside + closing + after)
-    for separator in ", '" if decimal == "." else ". '":
-        digits = digits.replace(separator, "")
-    with suppress(ValueError):
-        return (sign * float(digits.replace(",", ".")), currency + unit) if sign else None
-    return None
+    digits = ".".join(re.sub("[,. ']", "", part) for part in digits.rsplit(decimal, 1))
+    return (sign * float(digits), currency + unit) if sign else None
 
 
 def read_date(text: str, order: str) -> float | None:
     """Seconds since 1970, by the clock as it is written. The `order` of 01/02/2024 is "dmy" or "mdy"."""
-    if text[4:5] == text[7:8] == "-":
-        with suppress(ValueError):
-            return (datetime.fromisoformat(text).replace(tzinfo=None) - START_OF_TIME).total_seconds()
+    with suppress(ValueError):
+        if text[4:5] == "-" and text[:2] in ("19", "20"):  # ISO 8601 is the commonest by far, and may lack its day
+            return (
+                datetime.fromisoformat(text + "-01" * (len(text) == 7)).replace(tzinfo=None) - EPOCH
+            ).total_seconds()
     if not (found := DATE.fullmatch(text.lower())):
         return None
-    a, b, c, clock = found.groups()
-    if c is None:  # a month, as in 2024-03 or Mar 2024
-        year, month, day = (b, a, "1") if a.isalpha() else (a, b, "1")
-        if len(year) != 4 or not (a.isalpha() or re.fullmatch(r"(19|20)\d\d-\d\d", text)):
-            return None
-    elif len(a) == 4 and a.isdigit():
-        year, month, day = a, b, c
-    else:
-        year, month, day = (c, a, b) if a.isalpha() or (order == "mdy" and b.isdigit()) else (c, b, a)
-        if len(year) not in (2, 4) or ("." in text[:3] and len(a + b + c) < 6):  # 1.2.10 is a version
-            return None
-    with suppress(ValueError):
-        century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
-        date = datetime(century + int(year), MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month), int(day))
-        time = read_duration(clock or "0:00", "")
-        return None if time is None else (date - START_OF_TIME).total_seconds() + time
+    day, time = _start_of_day(found[1], order), read_duration(found[2] or "0:00", "")
+    return None if day is None or time is None else day + time
+
+
+@lru_cache(maxsize=1 << 16)
+def _start_of_day(text: str, order: str) -> float | None:
+    words, first = re.sub(r"(?<=[a-z]{3})[a-z]*|(?<=\d)(st|nd|rd|th)", "", text), "%m %d" if order == "mdy" else "%d %m"
+    for layout in [f"{first} %Y", f"{first} %y", *DAY_LAYOUTS] * bool(re.search(r"\d\d$|^\d{4}", text)):
+        with suppress(ValueError):
+            return (datetime.strptime(re.sub("[-/., ]+", " ", words), layout) - EPOCH).total_seconds()
     return None
 
 
@@ -108,6 +87,14 @@ def read_duration(text: str, style: str) -> float | None:
     if not spans or len(spans) > 60 or SPAN.sub("", spans):
         return None
     return sum(float(count) * SECONDS_IN["".join(unit)] for count, *unit in SPAN.findall(spans))
+
+
+def is_date(text: str) -> bool:
+    return read_date(text, "dmy") is not None or read_date(text, "mdy") is not None
+
+
+def any_number(text: str) -> tuple[float, str] | None:
+    return read_number(text, ".") or read_number(text, ",")
 
 
 def folded(name: str) -> str:

@@ -47,7 +47,7 @@ def remarks(encoder: Encoder) -> list[str]:
     if encoder.keeps_rows:
         skipped, first, last = 0, 0, np.empty(0, np.int64)
         for piece in table.pieces:
-            between = np.diff(rows := np.append(last, piece.rows())) - 1
+            between = np.diff(rows := np.append(last, piece.numbers().given)) - 1
             first = first or int(between.any() and rows[(between > 0).argmax()] + 1)
             skipped, last = skipped + int(between.sum()), rows[-1:]
         gaps += [f"no prediction for {counted(skipped, 'empty row')} (the first is row {first})"] * bool(skipped)

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from importlib import resources
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ from exporting import assert_same, module_of
 
 import backpass
 from backpass.cli import main
+from backpass.compiler.exporting import ENCODER
+from backpass.compiler.numpy_target.embedding import MODULES
 
 ONLY_NUMPY = """
 import sys
@@ -108,3 +112,18 @@ def test_the_penguins_table_gives_its_labels(tmp_path):
     predict = module_of(model, tmp_path)["predict"]
     for data in (pd.read_csv(path), pd.read_csv(path).to_dict("list"), model.arrays(path)):
         assert_same(predict(data), model.predict(path))
+
+
+def test_a_tables_encoder_needs_only_numpy_and_hides_none_of_the_runtimes_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = backpass.compile("input x: real[n] from rest\noutput out = x[0] + x[1]", "numpy")
+    model.fit(pl.DataFrame({"price": ["$1,200.50"], "day": ["31 Jan 2024"]}))
+    model.export("net.py")
+    script = ONLY_NUMPY.replace('{"x": [[1, 2]]}', '{"Price": ["$2,000"], "day": ["2024-02-03"]}')
+    answer, packages = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert answer == "2003.0"
+    assert [name for name in packages.split() if not name.startswith("_")] == ["numpy"]
+    modules = [*(f"core/{name}" for name in MODULES), *(name.replace(".", "/") for name in ENCODER)]
+    source = "".join(resources.files("backpass.runtime").joinpath(f"{name}.py").read_text("utf-8") for name in modules)
+    names = ["".join(found) for found in re.findall(r"^(?:def|class) (\w+)|^(\w+) = ", source, re.MULTILINE)]
+    assert len(names) == len(set(names))

@@ -248,3 +248,14 @@ def test_keywords_overrule_the_form(build_reference, tmp_path):
             model.predict(path, **wrong)
     with pytest.raises(backpass.DataError, match="only with a table"):
         model.predict({"x": [[1, 2]]}, decimal=",")
+
+
+def test_a_gap_from_pandas_is_named_if_it_may_have_been_a_word(fitted, capsys):
+    model = fitted(FEATURES, pl.DataFrame({"t": ["None", None, "a"]}))
+    assert model.predict(pd.DataFrame({"t": [np.nan, "a"]}))["z"].tolist() == [[0, 0, 1], [0, 1, 0]]
+    assert "pandas may have made them of 'None'; use keep_default_na=False" in capsys.readouterr().err
+
+
+def test_an_index_with_no_name_is_left_out_of_the_rest(fitted):
+    assert fitted(FEATURES, pd.DataFrame({"Unnamed: 0": [3, 1, 7], "a": [1, 1, 2]})).inputs == {"x": "real[1]"}
+    assert fitted(FEATURES, pd.DataFrame({"": [3.5, 1, 7], "a": [1, 1, 2]})).inputs == {"x": "real[2]"}
