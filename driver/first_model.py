@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.tables import kinds
 from backpass.runtime.tables.learn import Tell, as_source
@@ -10,7 +12,7 @@ from backpass.runtime.tables.table import Column, Table
 from backpass.table_model import table_model
 
 MOST_NUMERIC_CLASSES = 10
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|index)\.?)$|[a-z](Id|ID|No|Nr)$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|index)\.?)$|(Id|ID|No|Nr)$")
 
 
 def first_model(
@@ -61,7 +63,7 @@ def _flaw(column: Column, is_category: bool, is_alone: bool) -> str | None:
         if is_category or (field := kinds.quantity(column)) is None:
             return kinds.flaw_as_categories(column, is_category)
         for part in column.parts():
-            part.values(field)
+            part.refuse_any(np.abs(part.values(field)) > np.finfo(np.float32).max, "is too large for float32")
     except DataError as error:
         return f"cannot be read: {error}"
     is_id = kinds.numbers_rows(column, field, is_named_so=column.may_be_index or bool(ID_NAME.search(column.name)))

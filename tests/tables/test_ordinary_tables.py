@@ -212,3 +212,18 @@ def test_the_score_stands_beside_a_plain_guess(trained, file):
         error, plain = (np.sqrt(np.mean((y[held] - guess) ** 2)) for guess in (found, y[kept].mean()))
         line = f"rmse {error:.6g}; always guessing the mean gets {plain:.6g}"
     assert f"on {count} held-out rows: {line}" in said
+
+
+def test_a_model_is_written_whatever_the_other_columns_hold(trained):
+    rows = [
+        f"{row * 37 % 101},{'oops' if row == 9 else row % 4},1e{row + 20},1,2,{row % 3},{row / 7}" for row in range(30)
+    ]
+    Path("t.csv").write_text("\n".join(["PID,dirty,huge,twin,twin,a,y", *rows]))
+    model, said = trained("t.csv")
+    assert model.inputs["x"] == "real[1]"
+    assert all(f"left out '{name}'" in said for name in ("PID", "dirty", "huge", "twin"))
+
+
+def test_a_currency_may_first_show_in_a_later_table(trained):
+    model, _ = trained("thousands.csv")
+    assert model.arrays(pd.DataFrame({"rooms": ["$3", "4"]}))["x"].tolist() == [[3], [4]]
