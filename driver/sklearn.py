@@ -24,10 +24,12 @@ from backpass.model import compile, load
 from backpass.outline import Input, Outline, outline_of
 from backpass.runtime.core.errors import CompileError, DataError, Error
 from backpass.runtime.core.functions import Array
+from backpass.runtime.core.lazy import LazyArray
 from backpass.runtime.extras import needing
 from backpass.runtime.saved import is_saved_model
 
 with needing("sklearn", "backpass.sklearn", ImportError):
+    from scipy.sparse import issparse  # type: ignore[import-untyped]
     from sklearn.base import (  # type: ignore[import-untyped]
         BaseEstimator,
         ClassifierMixin,
@@ -98,6 +100,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self._declared(self.x_input).optional
         return tags
 
@@ -120,7 +123,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if checks.setdefault("reset", True):
             self.__dict__.pop("model_", None)  # a fit that fails must not leave old weights with new columns
             self._finite = "allow-nan" if self._declared(self.x_input).optional else True
-        return validate_data(self, X, y, dtype=UNCONVERTED, ensure_all_finite=self._finite, **checks)
+        return validate_data(
+            self, X, y, accept_sparse="csr", dtype=UNCONVERTED, ensure_all_finite=self._finite, **checks
+        )
 
     def _split_overrides(self, outline: Outline) -> tuple[dict[str, Any], dict[str, Any]]:
         """The constants, and the settings. None leaves the file's own value."""
@@ -133,7 +138,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, data: dict[str, Any], rank: Callable[[Program], Ranks]) -> Program:
         """All is checked before any training."""
-        request = self._request()
+        request, data = self._request(), {name: _as_rows(values) for name, values in data.items()}
         outline = outline_of(request)
         for name in data.keys() - outline.inputs:
             advice = "; x_input and y_input name those that take X and y" * (name in (self.x_input, self.y_input))
@@ -178,7 +183,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _answer(self, X: Any) -> Array:
         check_is_fitted(self)
         # scikit-learn expects the same answer each time, also from a model that draws.
-        return self.model_.predict({self._features: self._checked(X, reset=False)}, self._seed)[self.output_]
+        return self.model_.predict({self._features: _as_rows(self._checked(X, reset=False))}, self._seed)[self.output_]
+
+
+def _as_rows(values: Any) -> Any:
+    """A sparse matrix is made dense a few rows at a time."""
+    return LazyArray(values.tocsr(), lambda some: some.toarray(), is_sparse=True) if issparse(values) else values
 
 
 def _rank_as_scores(node: Node) -> int:

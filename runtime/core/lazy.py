@@ -16,8 +16,10 @@ ELEMENTS_IN_CACHE = 2**16
 class LazyArray:
     """Reads and converts rows of its source only when they are asked for."""
 
-    def __init__(self, source: Any, convert: Callable[[Array], Array] = np.asarray) -> None:
-        self.source, self.convert = source, convert
+    is_sparse = False  # then its source is in memory, and serves scattered rows as fast as neighbours
+
+    def __init__(self, source: Any, convert: Callable[[Any], Array] = np.asarray, is_sparse: bool = False) -> None:
+        self.source, self.convert, self.is_sparse = source, convert, is_sparse
         self.shape: tuple[int, ...] = source.shape
         self.dtype: np.dtype[Any] = convert(source[:0]).dtype
 
@@ -42,7 +44,7 @@ Rows = Array | LazyArray
 
 
 def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
-    return LazyArray(array, convert) if isinstance(array, LazyArray) else convert(array)
+    return LazyArray(array, convert, array.is_sparse) if isinstance(array, LazyArray) else convert(array)
 
 
 def row_bytes(array: Rows) -> int:

@@ -54,7 +54,10 @@ class Pieces:
             )
         most_rows = min(most_rows, min(SHARE_OF_ROOM * room, MOST_BYTES) // size)
         self.longest_span = max(int(most_rows) - batch + 1, 1)
-        self.usual_span = min(max(USUAL_BYTES // size, 8 * batch), self.longest_span // 4 + 1)  # with no window to fit
+        # Sparse rows need no runs, and are far larger in a piece than where they come from.
+        self.is_sparse = any(isinstance(each, LazyArray) and each.is_sparse for each in self.arrays)
+        least = 1 if self.is_sparse else 8 * batch
+        self.usual_span = min(max(USUAL_BYTES // size, least), self.longest_span // 4 + 1)  # with no window to fit
         self.reader = ThreadPoolExecutor(1, "backpass-reader")
         self.threads, self.helpers = threads, ThreadPoolExecutor(threads, "backpass-copier")
         self.order: Order | None = None
@@ -66,7 +69,7 @@ class Pieces:
             return
         wait([piece.order for piece in (self.current, self.next) if piece])
         self.order, self.span, self.current, self.next = order, self.usual_span, None, None
-        if order is not None:
+        if order is not None and not self.is_sparse:
             window = window_rows(self.data.rows)
             parts = math.ceil(window / self.longest_span)
             self.span = math.ceil(window / parts) * max(self.usual_span // window, 1)

@@ -5,12 +5,14 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import Parallel, delayed, parallel_config
+from scipy import sparse
 from sklearn.datasets import load_iris, make_regression
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -175,3 +177,38 @@ def test_a_mistake_is_named_and_leaves_nothing_fitted(params, message):
         estimator.set_params(**params).fit(X, NAMES)
     with pytest.raises(NotFittedError):
         estimator.predict(X)
+
+
+@pytest.mark.parametrize("device", ["numpy", "opencl"])
+def test_sparse_rows_give_what_dense_ones_do(device):
+    rows = np.where(X > 2, X, 0)
+    dense, fitted = (Classifier(CLASSIFIER, device=device, hidden=5, batch=50, holdout=0.2) for _ in range(2))
+    assert fitted.fit(sparse.csr_array(rows), NAMES).history_ == dense.fit(rows, NAMES).history_
+    for form in (sparse.csc_matrix, sparse.coo_array, sparse.lil_matrix):
+        np.testing.assert_allclose(fitted.predict_proba(form(rows)), dense.predict_proba(rows), rtol=1e-5)
+    assert fitted.score(sparse.csr_matrix(rows), NAMES) > 0.9
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int64, np.uint8, np.float32])
+def test_sparse_targets_and_transforms(dtype):
+    rows, y = np.where(X > 3, X, 0).astype(dtype), np.eye(3)[CODES]
+    regressor, encoder = Regressor(REGRESSOR, device="numpy", epochs=2), Transformer(ENCODER, device="numpy", epochs=2)
+    expected = regressor.fit(rows, y).predict(rows), encoder.fit_transform(rows)
+    rows = sparse.csr_matrix(rows)
+    np.testing.assert_allclose(regressor.fit(rows, sparse.csr_matrix(y)).predict(rows), expected[0], atol=1e-5)
+    np.testing.assert_allclose(encoder.fit_transform(rows), expected[1], atol=1e-5)
+
+
+def test_sparse_rows_are_never_all_dense():
+    size = 10_000  # 400 MB as float32
+    y = np.arange(size) % 2
+    rows = sparse.hstack([sparse.eye_array(size), sparse.csr_array(y[:, None])])
+    source = "const rate = 0.1\ninput x: real[n]\ninput y: class(k)\noutput p = softmax(dense(x - data_mean(x), k))"
+    estimator = Classifier(source + TRAIN.format("-log(p[y])"), device="numpy", epochs=1, batch=32)
+    tracemalloc.start()
+    try:
+        accuracy, peak = estimator.fit(rows, y).score(rows, y), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert accuracy == 1
+    assert peak < 200e6  # a few of prediction's batches
