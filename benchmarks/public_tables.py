@@ -13,7 +13,7 @@ class PublicTable:
     read: Callable[[], Any]
     target: str
     task: str
-    unused: tuple[str, ...] = ()  # names of rows, and copies of the target
+    unused: tuple[str, ...] = ()  # columns that are no features
 
     def frame(self) -> Any:
         frame = self.read().rename(columns=lambda name: name if isinstance(name, str) else f"c{name}")
@@ -52,8 +52,10 @@ TUNING = {
     "airfoil": PublicTable(_uci("regression/airfoil/airfoil_self_noise.dat.txt", **SPACED), "c5", R),
     "Ames": PublicTable(_from_r("modeldata", "ames"), "Sale_Price", R),
     "Auto": PublicTable(_from_r("ISLR", "Auto"), "mpg", R, ("name",)),
+    "Boston": PublicTable(_from_r("MASS", "Boston"), "medv", R),
     "computers": PublicTable(_from_r("Ecdat", "Computers"), "price", R),
     "concrete": PublicTable(_from_r("modeldata", "concrete"), "compressive_strength", R),
+    "Sacramento": PublicTable(_from_r("modeldata", "Sacramento"), "price", R),
     "Saratoga": PublicTable(_from_r("mosaicData", "SaratogaHouses"), "price", R),
 }
 JUDGING = {

@@ -38,7 +38,7 @@ def first_model(
         raise DataError(f"{table.name} has no column to learn '{column.name}' from{advice}")
     clauses = {"except": left_out, "category": [other for other in chosen if other in used]}
     features = "".join(f" {word} {', '.join(map(as_source, some))}" for word, some in clauses.items() if some)
-    return table_model(task, table.rows, len(used), as_source(column), "rest" + features)
+    return table_model(task, table.rows, as_source(column), "rest" + features)
 
 
 def _task_for(column: Column, tell: Tell) -> str:

@@ -60,8 +60,8 @@ for i in range(3) {{ h = relu(h @ weights([size(h, 1), width], size(h, 1)^-0.5) 
 """
 
 
-def table_model(task: str, rows: int, columns: int, target: str, features: str) -> str:
-    """The source of a "classifier" or a "regressor" for a table of so many rows and feature columns.
+def table_model(task: str, rows: int, target: str, features: str) -> str:
+    """The source of a "classifier" or a "regressor" for a table of so many rows.
 
     `target` and `features` are what follows `from` in the declarations of the two inputs.
     """

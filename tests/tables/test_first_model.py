@@ -49,7 +49,7 @@ def test_a_classifier_gives_probabilities_and_exports(build_reference, tmp_path)
     assert np.array_equal(found["prediction"], found["p"].argmax(axis=1))
     model.export(tmp_path / "m.py")
     model.export(tmp_path / "m.onnx")
-    assert_allclose(runpy.run_path(tmp_path / "m.py")["predict"](x=x)["p"], found["p"], atol=1e-4)
+    assert_allclose(runpy.run_path(tmp_path / "m.py")["predict"]({"x": x})["p"], found["p"], atol=1e-4)
     assert_allclose(onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["p"], {"x": x})[0], found["p"], atol=1e-4)
 
 
