@@ -53,7 +53,7 @@ def long_sum(a: Array, axis: Any) -> Array:
 
 def long_product(a: Array, b: Array, run: int = 512) -> Array:
     """a @ b, a run of terms at a time, with the runs added up in float64."""
-    total = np.float64(a[..., :run] @ b[:run])
+    total = np.array(a[..., :run] @ b[:run], np.float64)
     for first in range(run, len(b), run):
         total += a[..., first : first + run] @ b[first : first + run]
     return total.astype(a.dtype)
