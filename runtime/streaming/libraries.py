@@ -49,7 +49,7 @@ class Library(NamedTuple):
         _reserve_nothing()
 
 
-NUMPY = Library("NumPy", "numpy", 64 * MB, 64 * MB, 42 * MB, 0.1, ("OPENBLAS_NUM_THREADS",))
+NUMPY = Library("NumPy", "numpy", 96 * MB, 64 * MB, 42 * MB, 0.1, ("OPENBLAS_NUM_THREADS",))
 POLARS = Library("reading a table", "polars", 64 * MB, 160 * MB, 8 * MB, 0.1, ("POLARS_MAX_THREADS",))
 OPENCL = Library(
     "OpenCL",

@@ -21,8 +21,8 @@ from backpass.runtime.tables.table import Table
 
 SEPARATORS = "\t;|,"  # the rarest in a cell comes first
 SNIFFED, SNIFFED_LINES = 1 << 18, 100
-PIECE_BYTES, FEWEST_PIECE_BYTES = 1 << 22, 1 << 17
-PIECE_GROWTH = 80  # at the peak of parsing cells of one letter
+PIECE_BYTES, FEWEST_PIECE_BYTES = 1 << 22, 1 << 20  # each piece costs a little memory for every column
+PIECE_GROWTH = 100  # at the peak of parsing cells of one letter
 LONGEST_ROW = 1 << 24
 QUOTED = r'"(?:[^"]|"")*'
 ONE_NAME_ABOVE_NUMBERS = re.compile(r"[^\W\d][^,;\t|\n]*(?:\n+-?\d+(?:,\d+)?)+\n*")
@@ -56,6 +56,8 @@ def _texts(name: str, stream: IO[bytes], encoding: str, size: int) -> Iterator[s
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line, is_last = 1, False
     while not is_last:
+        if size > 0:
+            memory.require(PIECE_GROWTH * size + sum(memory.set_aside.values()), f"reading {name} in pieces")
         try:
             text = decoder.decode(raw := stream.read(size), is_last := len(raw) < size)
         except UnicodeError as error:
