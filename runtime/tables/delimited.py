@@ -36,7 +36,7 @@ def read_delimited(name: str, stream: IO[bytes], form: Form, known: Encoding | N
     """Bytes do not tell one code page from another, so any but Unicode's must have been named, now or in training."""
 
     def read(encoding: str) -> Table:
-        size = min(PIECE_BYTES, max(int(memory.most_held() / PIECE_GROWTH), FEWEST_PIECE_BYTES))
+        size = min(PIECE_BYTES, max(int(memory.most_held() / (2 * PIECE_GROWTH)), FEWEST_PIECE_BYTES))
         sample = next(_texts(name, stream, encoding, SNIFFED))
         separator = form.separator or _separator(sample, known)
         grids = _grids(name, _texts(name, stream, encoding, size), separator)
@@ -56,8 +56,6 @@ def _texts(name: str, stream: IO[bytes], encoding: str, size: int) -> Iterator[s
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     line, is_last = 1, False
     while not is_last:
-        if size > 0:
-            memory.require(PIECE_GROWTH * size + sum(memory.set_aside.values()), f"reading {name} in pieces")
         try:
             text = decoder.decode(raw := stream.read(size), is_last := len(raw) < size)
         except UnicodeError as error:
@@ -66,6 +64,7 @@ def _texts(name: str, stream: IO[bytes], encoding: str, size: int) -> Iterator[s
                 f"{name}, line {line} is not text in {encoding}; save the table as UTF-8, or name its code page, "
                 "as in --encoding windows-1252 (Western Europe and the Americas) or --encoding windows-1251 (Cyrillic)"
             ) from error
+        memory.require(PIECE_GROWTH * len(raw) + sum(memory.set_aside.values()), f"reading {name}")
         line += text.count("\n")
         yield text.lstrip("\ufeff") + "\n" * is_last
 
