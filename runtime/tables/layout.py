@@ -23,11 +23,10 @@ UNIT = re.compile(rf"[(\[].*[)\]]|\S{{1,3}}|.*[/°²³^{SYMBOLS}].*|(year|month|
 
 def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | None, keeper: Keeper) -> Table:
     labels = {label for label in known.all_labels if isinstance(label, str)} if known else set()
-    ahead, grids = itertools.tee(grids)
-    head = Head(name, _first_rows(ahead, labels), form, known, labels)
+    seen: list[Grid] = []  # and not itertools.tee, which frees what it has passed only dozens at a time
+    head = Head(name, _first_rows(_noting(grids, seen), labels), form, known, labels)
     width, used, comments = len(head.titles), {at for at, title in enumerate(head.titles) if title}, 0
-    del ahead  # which would hold on to every grid
-    for grid in grids:
+    for grid in itertools.chain((seen.pop(0) for _ in range(len(seen))), grids):
         rows = np.arange(len(grid.starts))
         # In a table of one column, "" is how a missing value is told from an empty row.
         is_row = (rows + grid.first >= head.start) & (grid.filled() | ((grid.lengths == 1) & (width == 1)))
@@ -48,6 +47,12 @@ def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | N
     table = Table(name, [head.titles[at] for at in kept], keeper.pieces(kept), replace(form, header=head.has_header))
     table.notes += head.notes + [f"{counted(comments, 'comment')} among its rows"] * bool(comments)
     return table
+
+
+def _noting(grids: Iterator[Grid], seen: list[Grid]) -> Iterator[Grid]:
+    for grid in grids:
+        seen.append(grid)
+        yield grid
 
 
 def _first_rows(grids: Iterator[Grid], labels: set[str]) -> dict[int, list[str]]:
