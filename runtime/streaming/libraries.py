@@ -75,7 +75,6 @@ def _reserve_nothing() -> None:
     """glibc reserves 64 MB for each thread, and Polars' jemalloc keeps what it has freed. The caps count both."""
     import ctypes
 
-    options = "background_thread:false,narenas:1,retain:false,dirty_decay_ms:0,muzzy_decay_ms:0"
-    os.environ.setdefault("_RJEM_MALLOC_CONF", options)
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:false,narenas:1,retain:false")
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_ARENA_MAX, 1)

@@ -36,7 +36,7 @@ def read_delimited(name: str, stream: IO[bytes], form: Form, known: Encoding | N
     """Bytes do not tell one code page from another, so any but Unicode's must have been named, now or in training."""
 
     def read(encoding: str) -> Table:
-        size = min(PIECE_BYTES, max(int(memory.most_held() / (2 * PIECE_GROWTH)), FEWEST_PIECE_BYTES))
+        size = min(PIECE_BYTES, int(max(min(memory.room(), 2**40) / (1.5 * PIECE_GROWTH), FEWEST_PIECE_BYTES)))
         sample = next(_texts(name, stream, encoding, SNIFFED))
         separator = form.separator or _separator(sample, known)
         grids = _grids(name, _texts(name, stream, encoding, size), separator)
