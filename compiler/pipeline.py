@@ -78,13 +78,13 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
     if request.profile is None:
         code = numpy_code(derived.mapped(pack_exchanges), split)
     else:
-        from backpass.compiler.opencl_target.emit import opencl_code
-        from backpass.compiler.opencl_target.schedule import plans_text, schedule
+        from backpass.compiler.opencl_target.code.emit import opencl_code
+        from backpass.compiler.opencl_target.schedule import schedule
 
         machine = Machine(request.profile, request.dtype)
         plans = [schedule(routine, machine) for routine in derived.batch_routines]
         if until == "schedule":
-            return Compiled(plans_text(plans))
+            return Compiled("".join(map(str, plans)))
         code = opencl_code(plans, machine)
     standalone = request.standalone and request.profile is None
     return Compiled(write_module(derived, code, request.filename, request.dtype, standalone), derived.warnings)

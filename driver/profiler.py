@@ -9,9 +9,10 @@ from typing import Any
 from backpass import build
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import Span
-from backpass.compiler.opencl_target.phase import Phase
+from backpass.compiler.opencl_target.planning.plan import Plan, title
+from backpass.compiler.opencl_target.planning.tasks import Task
 from backpass.compiler.opencl_target.profile import Machine
-from backpass.compiler.opencl_target.schedule import Plan, schedule, summary, title
+from backpass.compiler.opencl_target.schedule import schedule
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state
@@ -71,23 +72,29 @@ def _train(trainer: Trainer, stage: Stage, rows: Mapping[str, Array], epochs: in
     return time.perf_counter() - started, trainer.run.count(f"{stage.name}/step") - before
 
 
-def _by_phase(plan: Plan, seconds: Array) -> list[Piece]:
-    phases = [phase for wave in plan.waves.waves for phase in wave]
+def _by_phase(plan: Plan[object], seconds: Array) -> list[Piece]:
     pieces = [
-        _piece(title(phase), each, [phase], plan, summary(phase, plan.machine))
-        for phase, each in zip(phases, seconds, strict=False)
+        _piece(title(task.phase), each, [task], plan, plan.summary(task))
+        for task, each in zip(plan.waves.tasks, seconds, strict=False)
     ]
     return [*pieces, Piece("(waiting for other cores)", seconds[-1])]
 
 
-def _by_wave(plan: Plan, seconds: Array) -> list[Piece]:
+def _by_wave(plan: Plan[object], seconds: Array) -> list[Piece]:
     return [
-        _piece(f"wave {number}", seconds[plan.waves.places(number)].sum(), wave, plan, ", ".join(map(title, wave)))
+        _piece(
+            f"wave {number}",
+            seconds[plan.waves.places(number)].sum(),
+            wave,
+            plan,
+            ", ".join(title(task.phase) for task in wave),
+        )
         for number, wave in enumerate(plan.waves.waves)
     ]
 
 
-def _piece(name: str, seconds: float, phases: list[Phase], plan: Plan, work: str) -> Piece:
+def _piece(name: str, seconds: float, tasks: list[Task], plan: Plan[object], work: str) -> Piece:
+    phases = [task.phase for task in tasks]
     operations = sum(phase.multiply_adds(plan.rows) for phase in phases) * 2
     spans = {span.line: span for phase in phases for span in phase.spans}
     return Piece(name, seconds, operations, work, tuple(spans[line] for line in sorted(spans)))

@@ -19,9 +19,10 @@ from backpass.compiler.explain.notations import Html
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.open_sizes import SizesNeeded
-from backpass.compiler.opencl_target.emit import opencl_code
+from backpass.compiler.opencl_target.code.emit import opencl_code
+from backpass.compiler.opencl_target.planning.plan import title
 from backpass.compiler.opencl_target.profile import Machine, Profile
-from backpass.compiler.opencl_target.schedule import schedule, summary, title
+from backpass.compiler.opencl_target.schedule import schedule
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.pipeline import Request
 from backpass.compiler.templating import render
@@ -44,7 +45,8 @@ def _lines_of(nodes: Iterable[Node]) -> list[int]:
 def _kernels(routine: Routine, machine: Machine) -> Kernels:
     plan = schedule(pipeline.simplified(routine), machine)
     waves = [
-        [(title(each), summary(each, machine), _lines_of(each.nodes)) for each in wave] for wave in plan.waves.waves
+        [(title(each.phase), plan.summary(each), _lines_of(each.phase.nodes)) for each in wave]
+        for wave in plan.waves.waves
     ]
     paragraphs = re.split(r"(?<=\n)\n+(?=\S)", opencl_code([plan], machine).text)
     quoted = [[int(line) for line in re.findall(r"^/\* line (\d+):", text, re.MULTILINE)] for text in paragraphs]

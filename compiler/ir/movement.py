@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.index import Index, flat_index
+from backpass.compiler.ir.index import Bound, Index, flat_index, unflattened
 from backpass.compiler.ir.node import BINARY, Node, Op, Shape
 from backpass.compiler.ir.python_code import Code, call, shape_code
 
@@ -18,6 +19,27 @@ class View(Op):
     def locate(self, node: Node, at: Sequence[Index], read: ReadIndex) -> Sequence[Index]:
         """The element of the first operand that `node` has at `at`."""
         raise NotImplementedError(self)
+
+
+class Piece(NamedTuple):
+    """Where the mask holds, an element is this operand's at `at`."""
+
+    mask: list[Bound]
+    operand: Node
+    at: list[Index]
+
+
+class MaskedView(Op):
+    """Its operands' elements in their places, and zeros elsewhere."""
+
+    def pieces(self, node: Node, at: Sequence[Index]) -> list[Piece]:
+        raise NotImplementedError(self)
+
+
+def _piece(operand: Node, at: Sequence[Index], axis: int, picked: range) -> Piece:
+    """Of an operand that lies at the positions `picked` along one axis."""
+    index, off_step = divmod((at[axis] + -picked.start) * (1 if picked.step > 0 else -1), abs(picked.step))
+    return Piece([Bound(index, len(picked)), Bound(off_step, 1)], operand, [*at[:axis], index, *at[axis + 1 :]])
 
 
 def broadcast_indices(at: Sequence[Index], shape: Shape) -> list[Index]:
@@ -52,11 +74,7 @@ class Reshape(View):
         if [size for size in before if size > 1] == [size for size in node.shape if size > 1]:
             kept = (index for index, size in zip(at, node.shape, strict=True) if size > 1)
             return [next(kept) if size > 1 else Index() for size in before]
-        position, indices = flat_index(at, node.shape), []
-        for size in reversed(before[1:]):
-            position, index = divmod(position, size)
-            indices.append(index)
-        return [position, *reversed(indices)]
+        return unflattened(flat_index(at, node.shape), before[1:])
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
@@ -116,7 +134,7 @@ def _slice_code(picked: range, length: int) -> str:
 
 @dataclass(frozen=True)
 class Slice(View):
-    """The positions `picked` along one axis. Those that lie outside it, which only kernels ask for, are clamped."""
+    """The positions `picked` along one axis."""
 
     axis: int
     picked: range
@@ -125,19 +143,11 @@ class Slice(View):
         return [Node(Spread(self.axis, self.picked), (g,), node.args[0].shape)]
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
-        if not self._is_inside(node):
-            positions = call("np.arange", self.picked.start, self.picked.stop, self.picked.step)
-            return call("np.take", args[0], positions, axis=self.axis + node.batched, mode="'clip'")
         picked = _slice_code(self.picked, node.args[0].shape[self.axis])
         return subscripted(args[0], [":"] * self.axis + [picked], node.batched)
 
     def locate(self, node: Node, at: Sequence[Index], read: ReadIndex) -> list[Index]:
-        index = at[self.axis] * self.picked.step + self.picked.start
-        index = index if self._is_inside(node) else index.clamped(node.args[0].shape[self.axis])
-        return [*at[: self.axis], index, *at[self.axis + 1 :]]
-
-    def _is_inside(self, node: Node) -> bool:
-        return all(end in range(node.args[0].shape[self.axis]) for end in (*self.picked[:1], *self.picked[-1:]))
+        return [*at[: self.axis], at[self.axis] * self.picked.step + self.picked.start, *at[self.axis + 1 :]]
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -151,7 +161,7 @@ def sliced(x: Node, axis: int, picked: range) -> Node:
 
 
 @dataclass(frozen=True)
-class Spread(Op):
+class Spread(MaskedView):
     """Zeros, with the operand at the positions `picked` along one axis: the gradient of a slice."""
 
     axis: int
@@ -165,21 +175,27 @@ class Spread(Op):
         place = subscripted(Code("np.s_"), [":"] * self.axis + [picked], node.batched)
         return call("spread", args[0], place, shape_code(node.shape, node.batched))
 
+    def pieces(self, node: Node, at: Sequence[Index]) -> list[Piece]:
+        return [_piece(node.args[0], at, self.axis, self.picked)]
+
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(MaskedView):
     axis: int
 
-    def pieces(self, node: Node) -> list[range]:
+    def places(self, node: Node) -> list[range]:
         ends = list(accumulate(arg.shape[self.axis] for arg in node.args))
         return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     def gradient(self, node: Node, g: Node) -> list[Node]:
-        return [sliced(g, self.axis, piece) for piece in self.pieces(node)]
+        return [sliced(g, self.axis, place) for place in self.places(node)]
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
         parts = [each_row(code, arg) if node.batched else code for code, arg in zip(args, node.args, strict=True)]
         return call("np.concatenate", f"[{', '.join(map(str, parts))}]", axis=self.axis + node.batched)
+
+    def pieces(self, node: Node, at: Sequence[Index]) -> list[Piece]:
+        return [_piece(arg, at, self.axis, place) for arg, place in zip(node.args, self.places(node), strict=True)]
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:

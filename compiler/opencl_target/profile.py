@@ -54,12 +54,6 @@ class Machine:
     def widest_panel(self) -> int:
         return 2 * self.lanes
 
-    def shares(self, length: int, parts: int) -> list[int]:
-        """How many elements of an axis each part owns. No panel has two owners."""
-        panels = ceil_div(length, self.widest_panel)
-        bounds = [min(length, panels * part // parts * self.widest_panel) for part in range(parts + 1)]
-        return [high - low for low, high in pairwise(bounds)]
-
     @property
     def registers(self) -> int:
         """AVX-512 has 32. So has Arm, but 16-byte vectors may also be SSE's, which has 16."""
@@ -69,14 +63,11 @@ class Machine:
         return ceil_div(length, self.lanes)
 
 
-@dataclass(frozen=True)
-class Team:
-    """How one routine's work is shared out."""
-
-    workers: int  # a CPU's step has a part for each, however many of them run it
-    block_rows: int
-    seconds_per_step: float  # a rough guess, to size the first run of steps
-
-
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def shares(length: int, parts: int, granule: int) -> list[int]:
+    """How many elements of an axis each part owns. No granule has two owners."""
+    bounds = [min(length, ceil_div(length, granule) * part // parts * granule) for part in range(parts + 1)]
+    return [high - low for low, high in pairwise(bounds)]

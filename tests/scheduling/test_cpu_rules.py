@@ -5,8 +5,8 @@ import pytest
 
 import backpass
 from backpass.compiler import pipeline
-from backpass.compiler.opencl_target.emit import opencl_code
-from backpass.compiler.opencl_target.phase import ROWS
+from backpass.compiler.opencl_target.code.emit import opencl_code
+from backpass.compiler.opencl_target.phases.expressions import ROWS
 from backpass.compiler.opencl_target.profile import Machine, Profile
 from backpass.compiler.opencl_target.schedule import schedule
 
@@ -32,7 +32,7 @@ def planned(source, profile=TWO_CORES):
     request = pipeline.Request(source)
     [stage] = pipeline.differentiated(pipeline.elaborated(request)).stages
     plan = schedule(pipeline.simplified(stage.step), Machine(profile, "float32"))
-    return plan, [phase for wave in plan.waves.waves for phase in wave]
+    return plan, plan.waves.tasks
 
 
 def kernel_text(source):
@@ -57,9 +57,9 @@ def trains_like_numpy(monkeypatch):
 
 def test_a_core_owns_the_units_of_a_wide_layer_and_their_weights(trains_like_numpy):
     source = network([70, 1000, 40, 3], batch=4)
-    plan, phases = planned(source)
-    wide = [phase for phase in phases if phase.is_product and not phase.partial and 1000 in phase.extents]
-    assert len(wide) == 5 and all(phase.extents[phase.split_axis] == 1000 for phase in wide)
+    plan, tasks = planned(source)
+    wide = [task for task in tasks if task.phase.is_product and 1000 in task.phase.extents]
+    assert len(wide) == 5 and all(task.phase.extents[task.axis] == 1000 for task in wide)
     assert plan.waves.per_step <= 4
     assert any(home.gap_axis is not None and home.arena == "state" for home in plan.memory.homes.values())
     trains_like_numpy(source, 11)
@@ -67,15 +67,15 @@ def test_a_core_owns_the_units_of_a_wide_layer_and_their_weights(trains_like_num
 
 def test_a_core_sums_the_gradients_of_its_own_rows(trains_like_numpy):
     source = network([20, 24, 3], batch=500)
-    _, phases = planned(source)
-    gradients = [phase for phase in phases if phase.is_product and not phase.batched and not phase.partial]
-    assert len(gradients) == 2 and all(phase.split_axis == ROWS for phase in gradients)
+    _, tasks = planned(source)
+    gradients = [task for task in tasks if task.phase.is_product and not task.phase.batched]
+    assert len(gradients) == 2 and all(task.axis == ROWS for task in gradients)
     trains_like_numpy(source, 510)  # the last batch leaves one core with no rows
 
 
 def test_many_cores_share_the_tiles_of_a_product(trains_like_numpy):
     source, many = network([300, 200, 3], batch=64), Profile(vector_bytes=64, workers=32)
-    assert any(phase.batched and phase.split == "tiles" for phase in planned(source, many)[1])
+    assert any(task.phase.batched and task.split == "tiles" for task in planned(source, many)[1])
     trains_like_numpy(source, 100, many)
 
 
@@ -89,22 +89,22 @@ def test_a_small_step_stays_on_one_core():
 
 def test_a_narrow_layer_has_its_lanes_along_its_terms(trains_like_numpy):
     source = network([20, 300, 3], batch=37)
-    _, phases = planned(source)
-    assert any(phase.is_product and phase.summed_lanes is not None for phase in phases)
-    assert not any(phase.transposes is not None for phase in phases)
+    _, tasks = planned(source)
+    assert any(task.phase.is_product and task.lanes.summed is not None for task in tasks)
+    assert not any(task.lanes.transposes is not None for task in tasks)
     trains_like_numpy(source, 50)
 
 
 @pytest.mark.parametrize(("hidden", "skips"), [("relu({})", True), ("tanh({})", False)])
 def test_only_products_that_may_meet_zeros_skip_them(hidden, skips):
-    _, phases = planned(network([8, 128, 128, 3], 64, hidden), Profile(vector_bytes=64, workers=1))
-    assert any(phase.skipping for phase in phases if phase.extents == (128, 128)) == skips
+    plan, tasks = planned(network([8, 128, 128, 3], 64, hidden), Profile(vector_bytes=64, workers=1))
+    assert any(plan.tilings[task].skipping for task in tasks if task.phase.extents == (128, 128)) == skips
 
 
 def test_a_gradient_never_reaches_memory():
-    _, phases = planned(network([40, 50, 3], 16, optimizer="adam()"), Profile(vector_bytes=64, workers=1))
-    gradients = [phase for phase in phases if phase.is_product and not phase.batched]
-    assert gradients and not any(phase.reduction.node in phase.stores for phase in gradients)
+    _, tasks = planned(network([40, 50, 3], 16, optimizer="adam()"), Profile(vector_bytes=64, workers=1))
+    gradients = [task for task in tasks if task.phase.is_product and not task.phase.batched]
+    assert gradients and not any(task.phase.reduction.node in task.phase.writes for task in gradients)
 
 
 def test_wide_vectors_draw_many_blocks_at_once(trains_like_numpy):

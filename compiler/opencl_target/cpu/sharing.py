@@ -1,19 +1,22 @@
 """Shares each phase out along the first of some dimensions that it has, and estimates what a step then costs."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from enum import Enum
+from functools import cache
+from typing import NamedTuple
 
 from backpass.compiler.ir.node import Node
-from backpass.compiler.opencl_target.cpu.accesses import Access, Accesses, accesses_of, dimensions, flattened
-from backpass.compiler.opencl_target.phase import ROWS, Phase, Split
-from backpass.compiler.opencl_target.primitives import Partial, squeezed
-from backpass.compiler.opencl_target.profile import Machine, ceil_div
-from backpass.compiler.opencl_target.vectorise import Place, place_of
-from backpass.compiler.opencl_target.waves import Waves
+from backpass.compiler.opencl_target.lowering.primitives import Partial, Place, place_of, squeezed
+from backpass.compiler.opencl_target.phases.dimensions import Dimensions, own_axis
+from backpass.compiler.opencl_target.phases.expressions import ROWS, Load
+from backpass.compiler.opencl_target.phases.layout import Lanes, Layouts
+from backpass.compiler.opencl_target.phases.phase import Phase, halves
+from backpass.compiler.opencl_target.planning.tasks import Split, Task
+from backpass.compiler.opencl_target.planning.waves import in_waves
+from backpass.compiler.opencl_target.profile import Machine, ceil_div, shares
 
-# In the cycles that `vectorise` counts.
+# In the cycles that the layout counts.
 WORTH_SPLITTING = 500
 WAVE = 2500
 CROSSING = 24  # for a cache line that one core writes and another reads
@@ -22,107 +25,136 @@ LINE_BYTES = 64
 WORTH_A_WAVE = 20_000
 
 
-class By(Enum):
-    """What a step may be shared out by, beside the dimensions of its values."""
+class Along(NamedTuple):
+    """Each part takes a range of a dimension: data parallelism along ROWS, and model parallelism along units."""
 
-    ROWS = "blocks of rows"
-    ROWS_AND_THEIR_SUMS = "blocks of rows, each part summing over its own"
-    TILES = "the tiles of large products"
+    dimension: Hashable
+    with_sums: bool = True  # a sum along it is split too: split-K
+
+
+#: Each part takes some tiles of every large product.
+TILES = None
+Way = Along | None
 
 
 @dataclass(frozen=True)
 class Strategy:
-    order: tuple[Hashable, ...]
+    order: tuple[Way, ...]
     workers: int
     block_rows: int
 
 
 class Sharing:
-    def __init__(self, phases: list[Phase], machine: Machine, rows: int) -> None:
+    def __init__(self, phases: Mapping[Phase, Lanes], layouts: Layouts, machine: Machine, rows: int) -> None:
         self.phases, self.machine, self.rows = phases, machine, rows
-        self.accesses = {phase: accesses_of(phase) for phase in phases}
-        self.dimension = dimensions(self.accesses)
+        self.dimensions = dimensions = Dimensions(phases)
+        in_lanes: list[tuple[Phase | Place, int | None]] = list(layouts.items())
+        in_lanes += [
+            (phase, axis) for phase, each in phases.items() for axis in (each.axis, each.summed, each.transposes)
+        ]
+        self._in_lanes = {dimensions.of(owner, axis) for owner, axis in in_lanes if axis is not None}
+        products = [
+            (phase, phase.groups(each.axis)) for phase, each in phases.items() if phase.batched and phase.is_product
+        ]
+        #: Dimensions that products treat as they do the rows, such as tokens.
+        self.like_rows = {dimensions.of(phase, axis) for phase, groups in products for axis in groups.batch + groups.m}
+        self._halves, self._task = cache(self._halved), cache(self._placed)
+
+    def granule(self, dimension: Hashable) -> int:
+        """No panel is cut."""
+        return self.machine.widest_panel if dimension in self._in_lanes else 1
 
     def heaviest_dimensions(self, parts: int) -> list[Hashable]:
         cycles: dict[Hashable, float] = {}
-        for (phase, axis), dimension in self.dimension.items():
-            if phase.is_product and self._can_own(phase, axis, parts):
-                cycles[dimension] = cycles.get(dimension, 0) + phase.total_cycles
+        for phase, lanes in self.phases.items():
+            for axis in range(len(phase.extents) if phase.is_product else 0):
+                if self._can_own(phase, axis, parts):
+                    dimension = self.dimensions.of(phase, axis)
+                    cycles[dimension] = cycles.get(dimension, 0) + lanes.cycles * phase.rounds
         return sorted(cycles, key=lambda dimension: -cycles[dimension])
 
-    def _can_own(self, phase: Phase, axis: int, parts: int) -> bool:
-        return phase.extents[axis] > (parts - 1) * self.machine.widest_panel
-
-    def shared_out(self, strategy: Strategy) -> dict[Phase, Accesses]:
-        """New phases, with what each touches."""
-        result: dict[Phase, Accesses] = {}
-        for phase, accesses in self.accesses.items():
-            split, axis = self._split(phase, strategy, may_sum=True)
+    def tasks(self, strategy: Strategy) -> list[Task]:
+        tasks = []
+        for phase, lanes in self.phases.items():
+            split, axis = self._split(phase, lanes, strategy)
             if axis in phase.reduced_axes:
-                first, second = _halves(phase, accesses, strategy.workers)
-                result |= [_placed(*first, split, axis), _placed(*second, *self._split(phase, strategy, may_sum=False))]
+                first, second = self._halves(phase, strategy.workers)
+                tasks += [self._task(*first, split, axis), self._task(*second, *self._split(*second, strategy))]
             else:
-                result |= [_placed(phase, accesses, split, axis)]
-        return result
-
-    def _split(self, phase: Phase, strategy: Strategy, may_sum: bool) -> tuple[Split, int | None]:
-        is_scatter = bool(phase.reduction and phase.reduction.is_scatter)
-        axes = [*range(len(phase.extents if may_sum else phase.shape))]
-        for by in strategy.order if strategy.workers > 1 and not is_scatter else ():
-            if by is By.TILES and may_sum and phase.is_product and phase.shape and phase.cycles > WORTH_A_WAVE:
-                return "tiles", None
-            if by in (By.ROWS, By.ROWS_AND_THEIR_SUMS) and phase.batched:
-                break
-            if by is By.ROWS_AND_THEIR_SUMS and may_sum and ROWS in phase.reduced_axes:
-                return "ranges", ROWS
-            for axis in axes:
-                if self.dimension[phase, axis] == by and self._can_own(phase, axis, strategy.workers):
-                    return "ranges", axis
-        if phase.batched:
-            return "blocks", ROWS
-        cycles = phase.cycles if may_sum else phase.finishing + strategy.workers * phase.vectors
-        return "tiles" if strategy.workers > 1 and phase.shape and cycles > WORTH_SPLITTING else "alone", None
+                tasks.append(self._task(phase, lanes, split, axis))
+        return tasks
 
     def cycles(self, strategy: Strategy) -> float:
-        phases = self.shared_out(strategy)
-        work = sum(self._work(phase, strategy) * phase.rounds for phase in phases)
+        tasks = self.tasks(strategy)
+        work = sum(self._work(task, strategy) * task.phase.rounds for task in tasks)
         if strategy.workers == 1:
             return work
-        return work + WAVE * Waves(list(phases)).per_step + CROSSING * self._crossing_lines(phases, strategy)
+        return work + WAVE * in_waves(tasks).per_step + CROSSING * self._crossing_lines(tasks, strategy)
 
-    def _work(self, phase: Phase, strategy: Strategy) -> float:
+    def _can_own(self, phase: Phase, axis: int, parts: int) -> bool:
+        return phase.extents[axis] > (parts - 1) * self.granule(self.dimensions.of(phase, axis))
+
+    def _halved(self, phase: Phase, parts: int) -> tuple[tuple[Phase, Lanes], tuple[Phase, Lanes]]:
+        (first, second), lanes = halves(phase, parts), self.phases[phase]
+        for axis in range(len(phase.extents)):
+            self.dimensions.join((first, axis), (phase, axis))
+            self.dimensions.join((second, axis), (phase, axis))
+        summing, joining = lanes.cycles - lanes.finishing + lanes.vectors, lanes.finishing + parts * lanes.vectors
+        return (first, replace(lanes, cycles=summing)), (second, replace(lanes, summed=None, cycles=joining))
+
+    def _placed(self, phase: Phase, lanes: Lanes, split: Split, axis: int | None) -> Task:
+        granule = 1 if axis in (None, ROWS) else self.granule(self.dimensions.of(phase, axis or 0))
+        return Task(phase, lanes, split, axis, granule)
+
+    def _split(self, phase: Phase, lanes: Lanes, strategy: Strategy) -> tuple[Split, int | None]:
+        for way in strategy.order if strategy.workers > 1 and not phase.is_scatter else ():
+            if way is None:
+                if phase.is_product and phase.shape and lanes.cycles > WORTH_A_WAVE:
+                    return "tiles", None
+                continue
+            for axis in phase.output_axes + phase.reduced_axes * way.with_sums:
+                if self.dimensions.of(phase, axis) == way.dimension:
+                    if axis == ROWS:
+                        return "blocks" if phase.batched else "ranges", ROWS
+                    if self._can_own(phase, axis, strategy.workers):
+                        return "ranges", axis
+        if phase.batched:
+            return "blocks", ROWS
+        return "tiles" if strategy.workers > 1 and phase.shape and lanes.cycles > WORTH_SPLITTING else "alone", None
+
+    def _work(self, task: Task, strategy: Strategy) -> float:
         """The cycles of the worker that has most."""
-        blocks = ceil_div(self.rows, strategy.block_rows)
-        cycles = phase.cycles
-        if phase.is_product and phase.batched and not phase.partial:
-            cycles += blocks * RELOADING * math.prod(phase.extents) / self.machine.lanes
-        if phase.split_axis == ROWS:
+        phase, cycles, blocks = task.phase, task.lanes.cycles, ceil_div(self.rows, strategy.block_rows)
+        if phase.reduction and phase.is_product and phase.batched:
+            weights = sum(operand.node.size for operand in phase.reduction.operands if not operand.node.batched)
+            cycles += blocks * RELOADING * weights / self.machine.lanes
+        if task.axis == ROWS:
             return cycles * ceil_div(blocks, strategy.workers) / blocks
-        if phase.split_axis is not None:
-            length = phase.extents[phase.split_axis]
-            return cycles * max(self.machine.shares(length, strategy.workers)) / length
-        return cycles / strategy.workers if phase.split == "tiles" else cycles
+        if task.axis is not None:
+            length = phase.extents[task.axis]
+            return cycles * max(shares(length, strategy.workers, task.granule)) / length
+        return cycles / strategy.workers if task.split == "tiles" else cycles
 
-    def _crossing_lines(self, phases: dict[Phase, Accesses], strategy: Strategy) -> float:
+    def _crossing_lines(self, tasks: list[Task], strategy: Strategy) -> float:
         """How many cache lines one worker reads that another has written."""
         workers, is_one_block = strategy.workers, strategy.block_rows >= self.rows
-        writers = {place_of(each.node): (phase, each) for phase, kinds in phases.items() for each in kinds.stores}
+        writers = {place_of(store.place.node): (task, store.place) for task in tasks for store in task.phase.stores}
         fetched: dict[Place, dict[Hashable, float]] = {}
-        for phase, kinds in phases.items():
-            for access in (*kinds.terms, *kinds.others):
-                if (place := place_of(access.node)) not in writers:
+        for task in tasks:
+            for load in task.phase.loads:
+                if (place := place_of(load.node)) not in writers:
                     continue
                 writer, stored = writers[place]
-                theirs, ours = _share(writer, stored, is_one_block), _share(phase, access, is_one_block)
-                if isinstance(access.node.op, Partial):
+                theirs, ours = _share(writer, stored, is_one_block), _share(task, load, is_one_block)
+                if isinstance(load.node.op, Partial):
                     share = (workers - 1) / (1 if ours == "alone" else workers)
                 elif theirs == ours and ours is not None:
                     continue
                 else:
                     share = 1 if ours in (None, "alone") else 1 / workers
                     share *= 1 if theirs == "alone" else 1 - 1 / workers
-                rounds = phase.rounds if writer.loop else 1
-                fetched.setdefault(place, {})[ours] = share * self._lines(access.node) * rounds
+                rounds = task.phase.rounds if writer.phase.loop else 1
+                fetched.setdefault(place, {})[ours] = share * self._lines(load.node) * rounds
         # What is read whole is then at hand for any other reader.
         return sum(ways.get(None) or sum(ways.values()) for ways in fetched.values())
 
@@ -132,32 +164,8 @@ class Sharing:
         return max(1, elements * (self.rows if node.batched else 1) * self.machine.item_bytes / LINE_BYTES)
 
 
-def _share(phase: Phase, access: Access, is_one_block: bool) -> Hashable:
+def _share(task: Task, access: Load, is_one_block: bool) -> Hashable:
     """The axis of a value along which each worker has its own piece. Tiles come close to having one."""
-    if phase.split == "alone" or (is_one_block and phase.split_axis == ROWS):
+    if task.split == "alone" or (is_one_block and task.axis == ROWS):
         return "alone"
-    axis = phase.vector_axis if phase.split == "tiles" else phase.split_axis
-    return None if axis is None else access.axes.get(axis)
-
-
-def _halves(phase: Phase, accesses: Accesses, parts: int) -> list[tuple[Phase, Accesses]]:
-    """Each part reduces its own terms. A second phase combines their results, and has the epilogue."""
-    assert phase.reduction
-    total = phase.reduction.node
-    name = next((node.name or node.hint for node in phase.nodes if node.name or node.hint), "sum")
-    partial = Node(Partial(), (total,), total.shape, hint=f"{name}_part")
-    partial.origin = total.origin
-    access = Access(partial, {axis: axis for axis in phase.output_axes})
-    first = replace(phase, nodes=[partial], stores=[partial], cycles=phase.cycles - phase.finishing + phase.vectors)
-    second = replace(phase, partial=partial, cycles=phase.finishing + parts * phase.vectors)
-    return [(first, Accesses(accesses.terms, [], [access])), (second, accesses._replace(terms=[access]))]
-
-
-def _placed(phase: Phase, accesses: Accesses, split: Split, axis: int | None) -> tuple[Phase, Accesses]:
-    reads = {each.node: phase.reads.get(each.node, True) for each in (*accesses.terms, *accesses.others)}
-    owned: dict[Hashable, int | None] = {}
-    for each in flattened(accesses):
-        place, is_whole = place_of(each.node), axis is None or isinstance(each.node.op, Partial)
-        own = None if is_whole else each.axes.get(axis or 0)
-        owned[place] = own if owned.get(place, own) == own else None
-    return replace(phase, split=split, split_axis=axis, reads=reads, owned=owned), accesses
+    return own_axis(task.phase, access, task.lanes.axis if task.split == "tiles" else task.axis)

@@ -1,34 +1,57 @@
 """Sizes the tile that a CPU's core works on at a time."""
 
-from backpass.compiler.opencl_target.phase import ROWS, Phase
-from backpass.compiler.opencl_target.profile import Machine, Team, ceil_div
+from dataclasses import dataclass
+
+from backpass.compiler.opencl_target.cpu.loops import Loops, Space, loops_of, stride
+from backpass.compiler.opencl_target.cpu.sums import Summing, summing_for
+from backpass.compiler.opencl_target.cpu.zeros import Skipping, plan_skipping
+from backpass.compiler.opencl_target.phases.expressions import ROWS, Load
+from backpass.compiler.opencl_target.planning.memory import Memory
+from backpass.compiler.opencl_target.planning.tasks import Task, Team
+from backpass.compiler.opencl_target.profile import Machine, ceil_div
 
 LATENCY = 4  # cycles before an accumulator can take its next term
 BYTES_PER_CYCLE = 24  # what the second-level cache can be relied on to stream
 MOST_POINTERS = 8  # rows of a tile whose addresses do not follow from each other
 
 
-def longest(phase: Phase, axis: int | None, machine: Machine, team: Team) -> int:
-    """The most elements along an axis that one call of the phase works on."""
-    if axis is None or axis == ROWS:
-        return 1 if axis is None else team.block_rows
-    return max(machine.shares(phase.extents[axis], team.workers if axis == phase.split_axis else 1))
+@dataclass(frozen=True)
+class Tiling:
+    loops: Loops
+    tile: tuple[int, int]  # elements of M, by vectors of N
+    summing: Summing
+    skipping: Skipping | None
+
+    def __str__(self) -> str:
+        if (axis := self.loops.space.task.lanes.axis) is None:
+            return ""
+        along, (rows, columns) = "rows" if axis == ROWS else f"axis {axis}", self.tile
+        return f"vectors along {along}, tiles of {rows} x {columns} vectors" + ", skips zeros" * bool(self.skipping)
 
 
-def choose_tile(phase: Phase, machine: Machine, team: Team) -> tuple[int, int]:
-    along = longest(phase, phase.vector_axis, machine, team)
-    vectors = 1 if phase.vector_axis == ROWS else machine.vectors(along)
-    length, along_rows = longest(phase, phase.tile_axis, machine, team), phase.tile_axis == ROWS
-    if phase.transposes is not None:
+def tiling(task: Task, memory: Memory, machine: Machine, team: Team) -> Tiling:
+    loops = loops_of(Space(task, machine, team), memory)
+    skipping = plan_skipping(loops, memory) if machine.profile.tuning.skip_zeros else None
+    return Tiling(loops, _tile(loops, memory), summing_for(loops), skipping)
+
+
+def _tile(loops: Loops, memory: Memory) -> tuple[int, int]:
+    task, machine, length, vectors = loops.space.task, loops.space.machine, loops.m.most, loops.n.most
+    phase, lanes = task.phase, task.lanes
+    vectors = 1 if lanes.axis == ROWS else vectors
+    if lanes.transposes is not None:
         return machine.lanes, 1
-    if phase.reduction is None or phase.partial:
+    if phase.reduction is None:
         # A row at a time suits the inputs, which lie that way; a panel at a time suits all else.
         return (length, vectors) if phase.batched else (min(length, 32), min(vectors, 2 if length > 1 else 16))
-    if phase.summed_lanes is not None:
-        return dot_tile(length, along, machine)[0] if phase.is_product else 1, 1
-    if phase.is_product:
-        return _register_tile(length, vectors, along_rows, machine)
-    return 1, next(count for count in (4, 2, 3, 1) if vectors % count == 0)
+    if lanes.summed is not None:
+        elements = 1 if lanes.axis is None else max(loops.space.lengths(lanes.axis))
+        return dot_tile(length, elements, machine)[0] if phase.is_product else 1, 1
+    if not phase.is_product:
+        return 1, next(count for count in (4, 2, 3, 1) if vectors % count == 0)
+    loads = [operand.value for operand in phase.reduction.operands if isinstance(operand.value, Load)]
+    is_regular = all(stride(load, loops.m, memory, loops.space.team.block_rows) is not None for load in loads)
+    return _register_tile(loops.m.lengths, vectors, is_regular, machine)
 
 
 def _step_cycles(rows: int, columns: int, streamed: float) -> float:
@@ -39,8 +62,9 @@ def _fits(rows: int, columns: int, machine: Machine) -> bool:
     return rows * columns + min(rows, columns) + 1 <= machine.registers
 
 
-def _register_tile(length: int, vectors: int, along_rows: bool, machine: Machine) -> tuple[int, int]:
+def _register_tile(lengths: tuple[int, ...], vectors: int, is_regular: bool, machine: Machine) -> tuple[int, int]:
     """The tile of accumulators that gets through a product in the fewest cycles, counting its ragged edges."""
+    length = max(lengths)
 
     def cycles(tile: tuple[int, int]) -> tuple[float, float]:
         rows, columns = tile
@@ -54,7 +78,7 @@ def _register_tile(length: int, vectors: int, along_rows: bool, machine: Machine
         for rows in range(1, min(length, 14) + 1)
         for columns in range(1, min(vectors, 8) + 1)
         if _fits(rows, columns, machine)
-        and (rows <= MOST_POINTERS or (length % rows == 0 and (along_rows or length <= machine.panel(length))))
+        and (rows <= MOST_POINTERS or (is_regular and not any(each % rows for each in lengths)))
     ]
     return min(tiles, key=cycles)
 

@@ -1,13 +1,17 @@
 """Finds the products whose operand may be mostly zeros, so that its kernel can skip them."""
 
+from dataclasses import dataclass
+
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Input, scalar_of
-from backpass.compiler.ir.movement import View
+from backpass.compiler.ir.movement import MaskedView, View
 from backpass.compiler.ir.node import BINARY, Node
-from backpass.compiler.opencl_target.cpu.tiles import longest
-from backpass.compiler.opencl_target.phase import ROWS, Phase, Skipping
-from backpass.compiler.opencl_target.primitives import Copy
-from backpass.compiler.opencl_target.profile import Machine, Team, ceil_div
+from backpass.compiler.opencl_target.cpu.loops import Loops
+from backpass.compiler.opencl_target.lowering.primitives import Copy
+from backpass.compiler.opencl_target.phases.expressions import ROWS
+from backpass.compiler.opencl_target.phases.phase import Phase
+from backpass.compiler.opencl_target.planning.memory import Memory
+from backpass.compiler.opencl_target.profile import Machine, ceil_div
 
 MASK_BITS = 64  # terms at a time, whose rows of the other operand then stay in the first-level cache
 FEWEST_TERMS = 24
@@ -17,45 +21,51 @@ TILE_LENGTH = 64
 BREAK_EVEN_DENSITY = 0.62
 
 
+@dataclass(frozen=True)
+class Skipping:
+    operand: int
+    lies_along_terms: bool  # or else along M
+    tile: tuple[int, int]
+    up_to_density: float | None  # above it, the dense code runs
+
+
 def may_be_sparse(node: Node, depth: int = 6) -> bool:
     """Whether something in the graph makes exact zeros here: data, a ReLU, a mask, or the gradient through one."""
     if node.kind == BINARY or isinstance(node.op, Input):
         return True
     if node.op in (ew.maximum, ew.where) and any(scalar_of(arg) == 0 for arg in node.args):
         return True
-    passed_on = node.args if node.op in (ew.mul, ew.guard) else ()
+    passed_on = node.args if node.op in (ew.mul, ew.guard) or isinstance(node.op, MaskedView) else ()
     if node.op in (ew.div, ew.neg) or isinstance(node.op, Copy | View):
         passed_on = node.args[:1]
     return depth > 0 and any(may_be_sparse(arg, depth - 1) for arg in passed_on)
 
 
-def zeros_to_skip(phase: Phase, along: int | None, machine: Machine) -> list[int]:
-    """The operands of a product of matrices whose zeros could be skipped, with vectors along this axis."""
-    if not (phase.reduction and len(phase.reduced_axes) == 1 and len(phase.output_axes) == 2) or along is None:
-        return []
-    [summed], [across], operands = phase.reduced_axes, set(phase.output_axes) - {along}, phase.reduction.operands
-    if machine.vectors(phase.shape[along]) < FEWEST_VECTORS or (
-        summed != ROWS and phase.extents[summed] < FEWEST_TERMS
-    ):
-        return []
-    return [
-        position
-        for position, (operand, other) in enumerate((operands, operands[::-1]))
-        if operand.loop_axes == {across, summed} and other.loop_axes == {along, summed} and may_be_sparse(operand.node)
-    ]
-
-
-def plan_skipping(phase: Phase, machine: Machine, team: Team) -> Skipping | None:
-    if not (phase.reduction and phase.is_product) or phase.partial or phase.summed_lanes is not None:
+def zeros_to_skip(phase: Phase, vector_axis: int | None, machine: Machine) -> int | None:
+    """The operand of a product whose zeros could be skipped, with vectors along this axis."""
+    if not (phase.reduction and phase.is_product) or vector_axis is None or vector_axis == ROWS:
         return None
-    for position in zeros_to_skip(phase, phase.vector_axis, machine):
-        axes = phase.tile_axis, phase.reduced_axes[0], phase.vector_axis
-        length, terms, along = (longest(phase, axis, machine, team) for axis in axes)
-        if terms >= FEWEST_TERMS and (vectors := machine.vectors(along)) >= FEWEST_VECTORS:
-            columns = ceil_div(vectors, ceil_div(vectors, MOST_VECTORS))
-            rows = length if phase.tile_axis == ROWS else min(TILE_LENGTH, machine.vectors(length) * machine.lanes)
-            # Zeros and ones need no multiplication, and so hardly lose even where none is skipped.
-            limit = BREAK_EVEN_DENSITY - 3 / min(terms, MASK_BITS) + 3 / MASK_BITS
-            is_binary = phase.reduction.operands[position].node.kind == BINARY
-            return Skipping(position, (rows, columns), None if is_binary else limit)
-    return None
+    groups, operands = phase.groups(vector_axis), phase.reduction.operands
+    if not groups.m or vector_axis not in groups.n or machine.vectors(phase.size(groups.n)) < FEWEST_VECTORS:
+        return None
+    position = int(vector_axis in operands[0].axes)
+    has_terms = phase.size(phase.reduced_axes, FEWEST_TERMS) >= FEWEST_TERMS
+    return position if has_terms and may_be_sparse(operands[position].node) else None
+
+
+def plan_skipping(loops: Loops, memory: Memory) -> Skipping | None:
+    task, machine = loops.space.task, loops.space.machine
+    position = zeros_to_skip(task.phase, task.lanes.axis, machine) if task.lanes.summed is None else None
+    if position is None or not task.phase.reduction or loops.k[-1].most < FEWEST_TERMS or loops.n.most < FEWEST_VECTORS:
+        return None
+    operand, terms = task.phase.reduction.operands[position], loops.k[-1]
+    along_terms, along_m = (
+        len(each.axes) == 1 and memory.lies_along(operand, each.axes[0]) for each in (terms, loops.m)
+    )
+    if not (along_terms or along_m):
+        return None
+    columns = ceil_div(loops.n.most, ceil_div(loops.n.most, MOST_VECTORS))
+    rows = min(TILE_LENGTH, loops.m.most if along_terms else machine.vectors(loops.m.most) * machine.lanes)
+    # Zeros and ones need no multiplication, and so hardly lose even where none is skipped.
+    limit = BREAK_EVEN_DENSITY - 3 / min(terms.most, MASK_BITS) + 3 / MASK_BITS
+    return Skipping(position, along_terms, (rows, columns), None if operand.node.kind == BINARY else limit)

@@ -7,7 +7,7 @@ from backpass.compiler.ir.leaves import Variable, constant
 from backpass.compiler.ir.movement import Concat, Take, View, take
 from backpass.compiler.ir.node import Node, stamp
 from backpass.compiler.ir.tables import PutRows, TotalByIndex
-from backpass.compiler.opencl_target.primitives import ScatterTouched, copy
+from backpass.compiler.opencl_target.lowering.primitives import ScatterTouched, copy
 from backpass.compiler.passes.rewrite import Rule
 
 

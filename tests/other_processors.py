@@ -25,5 +25,5 @@ def share_at_random(monkeypatch, seed):
     monkeypatch.setattr(
         f"{cpu}.sharing.Sharing.cycles", lambda _, way: costs.random() - len(way.order) / 3 - way.workers
     )
-    for threshold in ("arrange.WORTH_A_WORKER", "sharing.WORTH_SPLITTING", "sharing.WORTH_A_WAVE"):
+    for threshold in ("plan.WORTH_A_WORKER", "sharing.WORTH_SPLITTING", "sharing.WORTH_A_WAVE"):
         monkeypatch.setattr(f"{cpu}.{threshold}", 1)

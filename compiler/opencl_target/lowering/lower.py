@@ -2,38 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.exchange import Exchange
-from backpass.compiler.ir.leaves import Constant, Variable, constant, counter, scalar_of
-from backpass.compiler.ir.loops import Carried, Final
-from backpass.compiler.ir.movement import (
-    Concat,
-    OneHot,
-    Scatter,
-    Slice,
-    Spread,
-    reshape,
-    resized,
-    take,
-    transpose,
-)
-from backpass.compiler.ir.node import Node, class_of, stamp
+from backpass.compiler.ir.leaves import Input, Uniform, Variable, constant, counter, scalar_of
+from backpass.compiler.ir.loops import Final
+from backpass.compiler.ir.movement import OneHot, Scatter, Take, View, reshape, transpose
+from backpass.compiler.ir.node import Node, stamp
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import Contract, Reduce, Softmax, batch_mean, keeping, reduce
 from backpass.compiler.ir.tables import PutRows
-from backpass.compiler.opencl_target.norms import joint_norms
-from backpass.compiler.opencl_target.primitives import Copy, copy, without_unit_axes
-from backpass.compiler.opencl_target.reciprocals import with_reciprocals
-from backpass.compiler.opencl_target.tables import reading_ahead, scatters_for, totals_by_index
+from backpass.compiler.opencl_target.lowering.norms import joint_norms
+from backpass.compiler.opencl_target.lowering.primitives import Copy, RunningSum, copy
+from backpass.compiler.opencl_target.lowering.reciprocals import with_reciprocals
+from backpass.compiler.opencl_target.lowering.tables import reading_ahead, scatters_for, totals_by_index
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import TIDY, mean_inside_product, signs
 
-SUM, ERROR = "sum of ", "error of "
 LARGEST_UNROLLED_POWER = 16
 
 
@@ -86,40 +76,15 @@ def selections(node: Node) -> Node | None:
         case Node(Reduce("argmax", [axis]), [x]):
             best = ew.maximum(ew.eq(x, keeping(reduce("max", x, [axis]), x, [axis])), ew.ne(x, x))
             first = reduce("min", ew.where(best, _positions(x.shape, axis), x.shape[axis]), [axis])
-            first.kind = node.kind
-            return first
+            return replace(first, kind=node.kind)
         case Node(OneHot(), [index]):
             if not index.kind.classes:
                 index = ew.where(ew.gt(index, 0), ew.minimum(ew.floor(index), node.shape[-1] - 1), 0)
             return ew.eq(reshape(index, (*index.shape, 1)), _positions(node.shape, node.rank - 1))
-        case Node(Concat(axis) as op, parts):
-            return _joined(node, axis, list(zip(parts, op.pieces(node), strict=True)))
-        case Node(Spread(axis, picked), [part]):
-            sources = np.full(node.shape[axis], -1)
-            sources[picked] = range(len(picked))
-            inside = reshape(constant(sources >= 0), _positions(node.shape, axis).shape)
-            if picked.step == 1:
-                return ew.where(inside, _shifted(part, axis, picked.start, node.shape[axis]), 0)
-            order = [axis, *(other for other in range(node.rank) if other != axis)]
-            taken = take(transpose(part, order), constant(sources.clip(0), class_of(len(picked))))
-            return ew.where(inside, transpose(taken, np.argsort(order).tolist()), 0)
         case Node(Scatter(over_rows), [parts, index]) if node.shape[0] == 1:
             total = reshape(reduce("sum", parts, range(index.rank)), node.shape)
             return ew.mul(batch_mean(total), counter("rows")) if over_rows else total
     return None
-
-
-def _shifted(part: Node, axis: int, start: int, length: int) -> Node:
-    """`part`, placed at `start` on a longer axis. What lies around it is of no use."""
-    return Node(Slice(axis, range(-start, length - start)), (part,), resized(part.shape, axis, length), part.kind)
-
-
-def _joined(whole: Node, axis: int, pieces: list[tuple[Node, range]]) -> Node:
-    if len(pieces) == 1:
-        return _shifted(pieces[0][0], axis, pieces[0][1].start, whole.shape[axis])
-    middle = len(pieces) // 2
-    earlier = ew.lt(_positions(whole.shape, axis), pieces[middle][1].start)
-    return ew.where(earlier, _joined(whole, axis, pieces[:middle]), _joined(whole, axis, pieces[middle:]))
 
 
 def outer_products(node: Node) -> Node | None:
@@ -145,10 +110,23 @@ def test_what_is_kept(node: Node) -> Node | None:
 
 
 def operands_in_memory(node: Node) -> Node | None:
-    """A product reads each operand many times, so each one is a plain array."""
-    if not isinstance(node.op, Contract) or all(map(_is_plain, node.args)):
+    """A product reads each operand many times. It does so through any view, but not from data, draws or lookups."""
+    if not isinstance(node.op, Contract) or (args := tuple(map(_over_a_copy, node.args))) == node.args:
         return None
-    return Node(node.op, tuple(arg if _is_plain(arg) else copy(arg) for arg in node.args), node.shape)
+    return Node(node.op, args, node.shape)
+
+
+def _over_a_copy(x: Node) -> Node:
+    views = [x]
+    while isinstance(views[-1].op, View) and not isinstance(views[-1].op, Take):
+        views.append(views[-1].args[0])
+    if not isinstance(views[-1].op, Input | Uniform | Take):
+        return x
+    narrowest = min(views, key=lambda view: view.size)
+    result = copy(narrowest)
+    for view in reversed(views[: views.index(narrowest)]):
+        result = view.with_args([result])
+    return result
 
 
 def carried_in_memory(node: Node) -> Node | None:
@@ -163,31 +141,26 @@ def exchanged_in_memory(node: Node) -> Node | None:
     return copy(node.args[0], Copy(exchanged=True)) if isinstance(node.op, Exchange) else None
 
 
-def _is_plain(node: Node) -> bool:
-    node = without_unit_axes(node)
-    return isinstance(node.op, ew.Elementwise | Copy | Variable | Constant | Contract | Reduce | Carried | Final)
-
-
-def _accumulated(name: str, mean: Node) -> dict[str, Node]:
+def _accumulated(name: str, mean: Node) -> list[Node]:
     """Kahan's sum over the batches, so that a mean over millions of rows is as good as one over a hundred."""
-    total, error = (Node(Variable(prefix + name), (), mean.shape) for prefix in (SUM, ERROR))
+    places = RunningSum(name), RunningSum(name, is_lost=True)
+    total, error = (Node(place, (), mean.shape) for place in places)
     term = ew.sub(ew.mul(mean, counter("all_rows")), error)
     new_total = ew.add(total, term)
     lost = ew.where(ew.lt(ew.absolute(new_total), math.inf), ew.sub(ew.sub(new_total, total), term), 0)
-    return {SUM + name: new_total, ERROR + name: stamp(lost, mean.origin)}
+    return [copy(stamp(new, mean.origin), Copy(place)) for new, place in zip((new_total, lost), places, strict=True)]
 
 
 def lower(routine: Routine, dtype: str) -> list[Node]:
     """The copies that deliver the routine's results."""
     routine = with_reciprocals(routine)
-    writes = dict(routine.writes)
-    for name, mean in routine.means.items():
-        writes |= _accumulated(name, mean)
+    writes = routine.writes
     tables = {name: node for name, node in writes.items() if isinstance(node.op, PutRows)}
     expansions = (exponentials, small_powers, selections, outer_products, totals_by_index, test_what_is_kept)
     expand = Rewriter(fold_small, *TIDY, signs, mean_inside_product, partial(joint_norms, dtype), *expansions)
     finish = Rewriter(reading_ahead(tables), operands_in_memory, carried_in_memory, exchanged_in_memory)
     results = [copy(node, Copy(output=name)) for name, node in routine.outputs.items()]
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
+    results += [result for name, mean in routine.means.items() for result in _accumulated(name, mean)]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]
     return [finish(expand(result)) for result in results]

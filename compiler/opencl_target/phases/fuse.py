@@ -1,21 +1,33 @@
 """Decides which values are recomputed where they are used, which share a loop, and which reach memory."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from itertools import groupby
 
-from backpass.compiler.ir.leaves import Constant, Counter, Variable
-from backpass.compiler.ir.loops import Carried, Final, Iteration, Loop, Loops
-from backpass.compiler.ir.movement import Indexed, Reshape, View
+from backpass.compiler.ir.leaves import Variable
+from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
+from backpass.compiler.ir.movement import Indexed, MaskedView, Reshape, Scatter, View
 from backpass.compiler.ir.node import Node, Op, topological, users_of
 from backpass.compiler.ir.reductions import Contract
-from backpass.compiler.opencl_target.phase import REDUCTIONS, Phase, reduction_of
-from backpass.compiler.opencl_target.primitives import Copy, copy, destination, is_exchanged, squeezed
+from backpass.compiler.opencl_target.lowering.primitives import Copy, copy, destination, is_exchanged, squeezed
+from backpass.compiler.opencl_target.phases.expressions import is_immediate
+from backpass.compiler.opencl_target.phases.phase import REDUCTIONS, Phase, traced
 
 DEEPEST_INLINING = 32
 LEVELS_PER_EXCHANGE = 2**32
 
 
-def fuse(results: list[Node]) -> list[Phase]:
+@dataclass(eq=False)
+class _Draft:
+    """A phase, while values may still join it."""
+
+    order: tuple[int, ...]  # every draft that this one reads has a lower one
+    loop: Loop | None
+    nodes: list[Node] = field(default_factory=list)
+    reads: dict[Node, bool] = field(default_factory=dict)  # and whether only at the element being computed
+
+
+def fuse(results: list[Node], most_rows: int | None) -> list[Phase]:
     """Phases, in an order in which they can run."""
     nodes = topological(results)
     loops = Loops(nodes)
@@ -25,15 +37,13 @@ def fuse(results: list[Node]) -> list[Phase]:
             grouping.add_loop(loop, node)
         else:
             grouping.add(node)
-    phases: list[Phase] = []
-    for loop, run in groupby(sorted(grouping.phases, key=lambda phase: phase.order), lambda phase: phase.loop):
+    drafts: list[_Draft] = []
+    for loop, run in groupby(sorted(grouping.phases, key=lambda draft: draft.order), lambda draft: draft.loop):
         together = list(run)
-        phases += _with_safe_writes(together, Carried) if loop else together
-    phases = _with_safe_writes(phases, Variable)
-    read = {node for phase in phases for node in phase.reads}
-    for phase in phases:
-        phase.stores = [node for node in phase.nodes if node in read or _is_result(node)]
-    return phases
+        drafts += _with_safe_writes(together, Carried) if loop else together
+    drafts = _with_safe_writes(drafts, Variable)
+    kept = {node for draft in drafts for node in (*draft.reads, *filter(_is_result, draft.nodes))}
+    return [traced(draft.nodes, kept, draft.reads, draft.loop, most_rows) for draft in drafts]
 
 
 def _is_result(node: Node) -> bool:
@@ -44,19 +54,19 @@ def _domain(node: Node) -> Hashable:
     return node.batched, squeezed(node.shape)
 
 
-def is_immediate(node: Node) -> bool:
-    """A number that is at hand without a load."""
-    return isinstance(node.op, Counter | Iteration) or (isinstance(node.op, Constant) and not node.shape)
-
-
 def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
     """The values that belong to one phase. Any other is worked out inside its only user, each element once."""
     users = users_of(nodes)
     repeated: set[Node] = set()
+    views = {node for node in nodes if isinstance(node.op, View)}
+    operands: set[Node] = set()  # that only products read
     for node in reversed(nodes):
+        if users[node] and all(isinstance(user.op, Contract) or _passes_on(user, operands) for user in users[node]):
+            operands.add(node)
+            views |= {node} if isinstance(node.op, MaskedView) else set()
         if len(users[node]) > 1 or any(
             _rereads(user, node)
-            or (user in repeated and _is_view(user))
+            or (user in repeated and user in views)
             or (user in loops.inside and node not in loops.inside)
             for user in users[node]
         ):
@@ -66,13 +76,13 @@ def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
     for node in nodes:
         depth[node] = 1 + max((depth[arg] for arg in node.args if arg not in placed), default=0)
         kept_anyway = isinstance(node.op, (*REDUCTIONS, Copy, Final)) or depth[node] > DEEPEST_INLINING
-        if node.args and (kept_anyway or (node in repeated and not _is_view(node))):
+        if node.args and (kept_anyway or (node in repeated and node not in views)):
             placed.add(node)
     return placed
 
 
-def _is_view(node: Node) -> bool:
-    return isinstance(node.op, View)
+def _passes_on(user: Node, operands: set[Node]) -> bool:
+    return user in operands and isinstance(user.op, View) and not isinstance(user.op, Indexed)
 
 
 def _rereads(user: Node, node: Node) -> bool:
@@ -85,12 +95,12 @@ def _rereads(user: Node, node: Node) -> bool:
 class _Grouping:
     def __init__(self, placed: set[Node]) -> None:
         self.placed = placed
-        self.phases: list[Phase] = []
-        self.phase_of: dict[Node, Phase] = {}
-        self.siblings: dict[Hashable, Phase] = {}
+        self.phases: list[_Draft] = []
+        self.phase_of: dict[Node, _Draft] = {}
+        self.siblings: dict[Hashable, _Draft] = {}
         self.loop: Loop | None = None
         self.loop_order: tuple[int, ...] = ()
-        self.ends: dict[Loop, Phase] = {}
+        self.ends: dict[Loop, _Draft] = {}
 
     def add_loop(self, loop: Loop, final: Node) -> None:
         """A loop's phases stay together, after all so far."""
@@ -122,11 +132,11 @@ class _Grouping:
                 if not is_immediate(node):
                     reads[node] = in_step and reads.get(node, True)
             else:
-                in_step = in_step and (isinstance(node.op, Reshape) or not _is_view(node))
+                in_step = in_step and (isinstance(node.op, Reshape) or not isinstance(node.op, View | MaskedView))
                 stack += [(arg, in_step) for arg in reversed(node.args)]
         return reads
 
-    def _home(self, node: Node, reads: dict[Node, bool]) -> Phase:
+    def _home(self, node: Node, reads: dict[Node, bool]) -> _Draft:
         latest = max((self.phase_of[n] for n in reads if n in self.phase_of), key=lambda p: p.order, default=None)
         latest = None if latest and self.loop and latest.loop is not self.loop else latest
         level = latest.order[len(self.loop_order)] + 1 if latest else 0
@@ -135,35 +145,28 @@ class _Grouping:
         if not self.loop and (after := max(rounds, default=0) * LEVELS_PER_EXCHANGE) > level:
             latest, level = None, after
         if isinstance(node.op, REDUCTIONS):
-            return self._new(node, level)
+            return self._new(level)
         # An epilogue: all else that it reads is ready before the latest phase starts.
-        open_ended = latest and latest.loop is self.loop and not (latest.reduction and latest.reduction.is_scatter)
+        open_ended = latest and latest.loop is self.loop and not isinstance(latest.nodes[0].op, Scatter)
         if latest and open_ended and all(in_step for n, in_step in reads.items() if self.phase_of.get(n) is latest):
             return latest
         # Values that are ready at the same time share a loop if they read the same array, or are mere scalars.
         shared: list[Node | None] = [n for n, in_step in reads.items() if in_step] if squeezed(node.shape) else [None]
         keys = [(self.loop, level, _domain(node), source) for source in shared]
-        phase = next((self.siblings[key] for key in keys if key in self.siblings), None) or self._new(node, level)
+        phase = next((self.siblings[key] for key in keys if key in self.siblings), None) or self._new(level)
         self.siblings |= dict.fromkeys(keys, phase)
         return phase
 
-    def _new(self, node: Node, level: int) -> Phase:
-        reduction = reduction_of(node) if isinstance(node.op, REDUCTIONS) else None
-        order = (*self.loop_order, level, len(self.phases))
-        self.phases.append(Phase(node.batched, squeezed(node.shape), order, reduction, loop=self.loop))
+    def _new(self, level: int) -> _Draft:
+        self.phases.append(_Draft((*self.loop_order, level, len(self.phases)), self.loop))
         return self.phases[-1]
 
 
-def copying_phase(node: Node, loop: Loop | None) -> Phase:
-    reads = {node.args[0]: True}
-    return Phase(node.batched, squeezed(node.shape), (), nodes=[node], reads=reads, stores=[node], loop=loop)
-
-
-def _with_safe_writes(phases: list[Phase], kind: type[Variable | Carried]) -> list[Phase]:
+def _with_safe_writes(phases: list[_Draft], kind: type[Variable | Carried]) -> list[_Draft]:
     """A value is overwritten in place if nothing reads the old one later, and through a temporary otherwise."""
     needed = {node for phase in phases for node in phase.reads}
 
-    def can_wait(phase: Phase) -> bool:
+    def can_wait(phase: _Draft) -> bool:
         feeds_loop = any(isinstance(node.op, Copy) and isinstance(node.op.into, Carried) for node in phase.nodes)
         return not any(node in needed for node in phase.nodes) and (kind is Carried or not (phase.loop or feeds_loop))
 
@@ -180,13 +183,12 @@ def _with_safe_writes(phases: list[Phase], kind: type[Variable | Carried]) -> li
         last_reader |= {
             node.op: (position, in_step) for node, in_step in phase.reads.items() if isinstance(node.op, kind)
         }
-    late: list[Phase] = []
+    late: list[_Draft] = []
     for position, phase in enumerate(phases):
         for slot, node in enumerate(phase.nodes):
             if isinstance(node.op, Copy) and isinstance(node.op.into, kind):
                 reader, in_step = last_reader.get(node.op.into, (-1, True))
                 if reader > position or (reader == position and not in_step):
-                    phase.nodes[slot] = temporary = copy(node.args[0])
-                    temporary.batched = node.batched
-                    late.append(copying_phase(node.with_args([temporary]), phase.loop))
+                    phase.nodes[slot] = temporary = copy(node.args[0], Copy(for_each_row=node.batched))
+                    late.append(_Draft((), phase.loop, [node.with_args([temporary])], {temporary: True}))
     return phases + late

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backpass.compiler.ir.leaves import Variable
-from backpass.compiler.ir.loops import Carried
-from backpass.compiler.ir.movement import (
-    Reshape,
-    Scatter,
-)
+from backpass.compiler.ir.leaves import Constant, Input, Uniform, Variable
+from backpass.compiler.ir.loops import Carried, Final
+from backpass.compiler.ir.movement import Reshape, Scatter
 from backpass.compiler.ir.node import Node, Op
+
+#: What has one piece of memory.
+Place = Node | Op
+
+
+@dataclass(frozen=True)
+class RunningSum(Variable):
+    """The sum of one of a routine's means over the batches so far, or what rounding has left out of it."""
+
+    is_lost: bool = False
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,7 @@ class Copy(Op):
     output: str | None = None
     before_loop: bool = False
     exchanged: bool = False  # the host adds it up over the ranks before anything reads it
+    for_each_row: bool = False  # even of a value that all rows share
     folds = False
 
     @property
@@ -29,7 +37,7 @@ class Copy(Op):
     def is_batched(self, args: Sequence[Node]) -> bool:
         if isinstance(self.into, Carried):
             return self.into.per_example
-        return self.output is not None or super().is_batched(args)
+        return self.for_each_row or self.output is not None or super().is_batched(args)
 
 
 @dataclass(frozen=True)
@@ -71,3 +79,22 @@ def is_exchanged(node: Node) -> bool:
 
 def destination(node: Node) -> Variable | Carried | None:
     return node.op.into if isinstance(node.op, Copy | ScatterTouched) else None
+
+
+def place_of(node: Node) -> Place:
+    """The old and new values of a variable or a carried value have one place."""
+    if into := destination(node):
+        return into
+    if isinstance(node.op, Final):
+        return node.op.slots[0]
+    return node.op if isinstance(node.op, Variable | Constant | Carried) else node
+
+
+def is_row_major(node: Node) -> bool:
+    """Whether its layout is the user's, and not ours to choose."""
+    return isinstance(node.op, Input | Uniform) or (isinstance(node.op, Copy) and node.op.output is not None)
+
+
+def last_axis(node: Node) -> int | None:
+    rank = len(squeezed(node.shape))
+    return rank - 1 if rank else None

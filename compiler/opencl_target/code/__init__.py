@@ -1,0 +1,1 @@
+"""OpenCL C that both styles share, and the Python around it."""

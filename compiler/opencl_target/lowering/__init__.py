@@ -1,0 +1,1 @@
+"""Rewrites a routine into the few primitives that kernels are made of."""

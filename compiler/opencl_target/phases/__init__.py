@@ -1,0 +1,1 @@
+"""What a routine computes, as loops that any device could run: fusion, expressions and layouts."""

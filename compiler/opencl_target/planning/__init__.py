@@ -1,0 +1,1 @@
+"""What both styles plan with: tasks, their order in waves, and memory."""
