@@ -6,6 +6,8 @@ UNROLLED_EXPRESSIONS = 500_000
 CONSTANT_ELEMENTS = 2**22
 TENSOR_ELEMENTS = 2**30
 RANK = 8
+EINSUM_OPERANDS = 32
+EINSUM_LETTERS = 50
 # Kernels hold an index in a float32, which counts exactly up to here.
 INDEXED_LENGTH = 2**24
 # Each `grad` and each stage walks all that its value was computed from.

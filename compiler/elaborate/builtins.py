@@ -10,12 +10,15 @@ from backpass.compiler import limits
 from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.elaborate import checks
 from backpass.compiler.elaborate.checks import broadcastable, integer, integers, mismatch
+from backpass.compiler.elaborate.products import einsum, matmul
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement, reductions
 from backpass.compiler.ir.energy import Group
-from backpass.compiler.ir.leaves import constant
-from backpass.compiler.ir.node import BINARY, Node, class_of
-from backpass.compiler.ir.reductions import LETTERS, Reduce, contract
+from backpass.compiler.ir.leaves import constant, scalar_of
+from backpass.compiler.ir.node import BINARY, REAL, Node, class_of
+from backpass.compiler.ir.reductions import Reduce, contract
+
+MOST_DECIMALS = 38  # the largest power of 10 in a float32
 
 
 def _unary(op: ew.Elementwise) -> Callable[[Node], Node]:
@@ -34,22 +37,6 @@ def _logical(op: ew.Elementwise, what: str) -> Callable[[Node, Node], Node]:
     return lambda a, b: op(*map(truth, broadcastable(what, a, b)))
 
 
-def matmul(a: Node, b: Node) -> Node:
-    if not a.shape or not b.shape:
-        raise mismatch(f"'@' needs vectors or matrices, but is given {a.type_text} and {b.type_text}; use '*'", a, b)
-    inner = b.shape[max(b.rank - 2, 0)]
-    problem = f"'@' cannot multiply {list(a.shape)} by {list(b.shape)}"
-    if a.shape[-1] != inner:
-        raise mismatch(f"{problem}: the inner sizes {a.shape[-1]} and {inner} differ", a, b)
-    stack = max(a.shape[:-2], b.shape[:-2], key=lambda shape: (len(shape), math.prod(shape)))
-    if not all(checks.fits(x.shape[:-2], stack) for x in (a, b)):
-        raise mismatch(f"{problem}: the leading sizes differ", a, b)
-    a, b = (movement.broadcast(x, stack + x.shape[-2:]) if x.rank > 2 else x for x in (a, b))
-    leading, row, column = LETTERS[3 : 3 + len(stack)], "i" * (a.rank > 1), "k" * (b.rank > 1)
-    left, right = leading * (a.rank > 2) + row + "j", leading * (b.rank > 2) + "j" + column
-    return contract(a, left, b, right, leading + row + column)
-
-
 def _axes(x: Node, axis: Node | None) -> list[int]:
     if axis is None:
         return list(range(x.rank))
@@ -62,6 +49,15 @@ def _axes(x: Node, axis: Node | None) -> list[int]:
     return [number % x.rank for number in axes]
 
 
+def _along_one_axis(what: str, x: Node, axis: Node | None) -> tuple[Node, int]:
+    """With no axis given, the elements stand in one line."""
+    if axis is None:
+        return flatten(x), 0
+    if axis.size != 1:
+        raise Mistake(f"{what} takes one axis")
+    return x, _axes(x, axis)[0]
+
+
 def _reduction(how: str, x: Node, axis: Node | None = None, keepdims: Node | None = None) -> Node:
     try:
         axes = _axes(x, axis)
@@ -69,12 +65,10 @@ def _reduction(how: str, x: Node, axis: Node | None = None, keepdims: Node | Non
         if how in ("max", "min"):
             mistake.message += f" (for the {how}imum of two values, write {how}imum(a, b))"
         raise
-    if how == "argmax":
-        if axis is not None and len(axes) != 1:
-            raise Mistake("argmax takes one axis")
-        source, along = (flatten(x), [0]) if axis is None else (x, axes)
-        checks.indexable(source.shape[along[0]])
-        result = reductions.reduce(how, source, along)
+    if how in ("argmax", "argmin"):
+        source, along = _along_one_axis(how, x, axis)
+        checks.indexable(source.shape[along])
+        result = reductions.reduce("argmax", source if how == "argmax" else ew.neg(source), [along])
     elif how == "mean":
         result = ew.div(reductions.reduce("sum", x, axes), math.prod(x.shape[axis] for axis in axes))
     else:
@@ -84,10 +78,24 @@ def _reduction(how: str, x: Node, axis: Node | None = None, keepdims: Node | Non
     return result
 
 
-def softmax(x: Node, axis: Node | None = None) -> Node:
+def cumsum(x: Node, axis: Node | None = None) -> Node:
+    return reductions.cumsum(*_along_one_axis("cumsum", x, axis))
+
+
+def _softmax(log: bool, x: Node, axis: Node | None = None) -> Node:
     if not x.shape:
         raise mismatch("softmax needs a vector, but is given a scalar; for one probability, use sigmoid", x)
-    return reductions.softmax(x, [x.rank - 1] if axis is None else _axes(x, axis))
+    if not (axes := [x.rank - 1] if axis is None else _axes(x, axis)):
+        raise Mistake("softmax needs at least one axis")
+    return reductions.softmax(x, axes, log)
+
+
+def round_(x: Node, decimals: Node | None = None) -> Node:
+    places = 0 if decimals is None else integer(decimals, "'decimals'")
+    if abs(places) > MOST_DECIMALS:
+        raise Mistake(f"'decimals' must be from -{MOST_DECIMALS} to {MOST_DECIMALS}")
+    scale, back = (ew.mul, ew.div) if places > 0 else (ew.div, ew.mul)
+    return back(ew.rounded(scale(x, 10.0 ** abs(places))), 10.0 ** abs(places)) if places else ew.rounded(x)
 
 
 def where(condition: Node, a: Node, b: Node) -> Node:
@@ -143,6 +151,40 @@ def concat(*parts: Node, axis: Node | None = None) -> Node:
     return movement.concat(vectors, along)
 
 
+def broadcast(x: Node, shape: Node) -> Node:
+    sizes = checks.checked_shape(tuple(integers(shape, "a shape")))
+    if x.size > 1 and not checks.fits(x.shape, sizes):
+        raise mismatch(f"cannot broadcast {list(x.shape)} to {list(sizes)}", x)
+    return movement.broadcast(x if x.size > 1 else movement.reshape(x, ()), sizes)
+
+
+def pad(x: Node, widths: Node, value: Node | None = None) -> Node:
+    if widths.shape not in ((), (2,), (0,)) and (widths.shape[1:] != (2,) or widths.shape[0] > x.rank):
+        wanted = f"[before, after] for each of at most {x.rank} leading axes, as in [[1, 1]]"
+        raise mismatch(f"pad needs {wanted}, but is given {widths.type_text}", x, widths)
+    numbers = integers(flatten(widths), "a width")
+    if min(numbers, default=0) < 0:
+        raise Mistake("a width cannot be negative; to cut an axis short, take a slice")
+    if widths.rank < 2:  # one number or one pair serves every axis
+        numbers *= x.rank * (2 - widths.rank)
+    fill = _padding(x, constant(0) if value is None else checks.scalar(value, "'value'"))
+    for axis, (before, after) in enumerate(zip(numbers[::2], numbers[1::2], strict=True)):
+        shape = checks.checked_shape(movement.resized(x.shape, axis, before + x.shape[axis] + after))
+        if scalar_of(fill) != 0:
+            ends = [movement.broadcast(fill, movement.resized(shape, axis, width)) for width in (before, after)]
+            x = movement.concat([part for part in (ends[0], x, ends[1]) if part.size], axis)
+        elif shape != x.shape:
+            x = Node(movement.Spread(axis, range(before, before + x.shape[axis])), (x,), shape, x.kind)
+    return x
+
+
+def _padding(x: Node, value: Node) -> Node:
+    """A number that is one of x's classes leaves it a class."""
+    if (number := checks.known_value(value)) is None:
+        return value
+    return constant(number, x.kind if 0 <= number < (x.kind.classes or 2) and number % 1 == 0 else REAL)
+
+
 def stack(items: list[Node]) -> Node:
     """A list literal."""
     if not items:
@@ -173,6 +215,31 @@ def onehot(y: Node, n: Node | None = None) -> Node:
         raise mismatch(f"onehot needs a class, but is given {y.type_text}; or say how many, as in onehot(i, 10)", y)
     length = (y.kind.classes or 2) if n is None else checks.indexable(integer(n, "the number of classes", 1))
     return movement.onehot(index_into(y, length), length)
+
+
+def identity(n: Node) -> Node:
+    length = checks.checked_shape((integer(n, "the size", 1),) * 2)[0]
+    return movement.onehot(constant(np.arange(length), class_of(length)), length)
+
+
+def scatter(parts: Node, i: Node, n: Node, axis: Node | None = None) -> Node:
+    length = integer(n, "the number of places", 1)
+    first = 0 if axis is None else integer(axis, "'axis'")
+    checks.checked_shape(i.shape)
+    index, parts = index_into(i, length), parts if parts.shape else movement.broadcast(parts, i.shape)
+    rank = parts.rank - index.rank + 1
+    along = first + rank if first < 0 else first
+    if not 0 <= along < rank or parts.shape[along : along + index.rank] != index.shape:
+        problem = f"{list(parts.shape)} does not have the indices' shape, {list(index.shape)}, at axis {first}"
+        raise mismatch(f"scatter needs one part for each index, but {problem}", parts, i)
+    if (place := scalar_of(index)) is not None:
+        part = movement.reshape(parts, (*parts.shape[:along], 1, *parts.shape[along:]))
+        spread = movement.Spread(along, range(int(place), int(place) + 1))
+        return Node(spread, (part,), movement.resized(part.shape, along, length))
+    others = [*range(along), *range(along + index.rank, parts.rank)]
+    leading = movement.transpose(parts, [*range(along, along + index.rank), *others])
+    total = Node(movement.Scatter(), (leading, index), (length, *leading.shape[index.rank :]))
+    return movement.transpose(total, [*range(1, along + 1), 0, *range(along + 1, rank)])
 
 
 def index_into(index: Node, length: int) -> Node:
@@ -213,6 +280,7 @@ def size(x: Node, axis: Node | None = None) -> Node:
 
 
 ARITHMETIC = {"+": ew.add, "-": ew.sub, "*": ew.mul, "/": ew.div, "^": ew.power, "**": ew.power}
+ARITHMETIC |= {"//": ew.floor_divide, "%": ew.remainder}
 COMPARISONS = {op.python: op for op in (ew.lt, ew.le, ew.gt, ew.ge, ew.eq, ew.ne)}
 BINARY_OPERATORS: dict[str, Callable[..., Node]] = {
     **{symbol: _binary(op, f"'{symbol}'") for symbol, op in (ARITHMETIC | COMPARISONS).items()},
@@ -224,11 +292,14 @@ UNARY_OPERATORS: dict[str, Callable[..., Node]] = {"-": ew.neg, "+": lambda x: x
 UNARY = (ew.exp, ew.expm1, ew.log, ew.log1p, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh)
 
 FUNCTIONS: dict[str, Callable[..., Node]] = {
-    **{op.name: _unary(op) for op in (*UNARY, ew.sigmoid, ew.softplus, ew.stop_gradient)},
+    **{op.name: _unary(op) for op in (*UNARY, ew.erf, ew.sigmoid, ew.softplus, ew.stop_gradient)},
     **{op.name: _binary(op, op.name) for op in (ew.maximum, ew.minimum)},
-    **{how: partial(_reduction, how) for how in ("sum", "mean", "max", "min", "argmax", "logsumexp")},
-    **{f.__name__: f for f in (softmax, where, clip, xlogy, flatten, outer, transpose, reshape, concat)},
-    **{f.__name__: f for f in (onehot, pick, size)},
+    **{how: partial(_reduction, how) for how in ("sum", "mean", "max", "min", "argmax", "argmin", "logsumexp")},
+    **{f.__name__: f for f in (where, clip, xlogy, flatten, outer, transpose, reshape, concat)},
+    **{f.__name__: f for f in (onehot, pick, size, einsum, cumsum, pad, broadcast, scatter, identity)},
+    "softmax": partial(_softmax, False),
+    "log_softmax": partial(_softmax, True),
+    "round": round_,
     "range": range_,
     "shape": lambda x: constant(x.shape),
 }

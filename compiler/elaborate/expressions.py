@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ from backpass.compiler.elaborate.scope import (
     Namespace,
     Record,
     Scope,
+    Text,
     Value,
 )
 from backpass.compiler.ir import elementwise as ew
@@ -41,6 +42,14 @@ from backpass.compiler.syntax import tree
 
 class TooLarge(Mistake):
     """Ends elaboration at once."""
+
+
+def is_function(value: Value) -> bool:
+    return isinstance(value, Closure | Builtin)
+
+
+def is_value(value: Value) -> bool:
+    return not is_function(value)
 
 
 class Expressions(ABC):
@@ -62,10 +71,21 @@ class Expressions(ABC):
         scope.values |= {"step": counter("step"), "epoch": counter("epoch"), "batch_rows": counter("rows")}
         scope.values["training"] = switch(TRAINING)
         scope.values |= {"true": constant(1, BINARY), "false": constant(0, BINARY), "pi": constant(math.pi)}
+        scope.values["inf"] = constant(math.inf)
         self.frames = [Frame(scope, Namespace())]
 
     @abstractmethod
-    def inline(self, closure: Closure, arguments: Arguments, span: Span) -> Node: ...
+    def results_of(
+        self, closure: Closure, arguments: Arguments, span: Span, namespace: Namespace | None = None
+    ) -> list[Node]: ...
+
+    def inline(self, closure: Closure, arguments: Arguments, span: Span, namespace: Namespace | None = None) -> Node:
+        results, name = self.results_of(closure, arguments, span, namespace), closure.definition.name.text
+        if len(results) > 1:
+            example = ", ".join("abcdefgh"[: len(results)])
+            advice = f"; to take them, write {example} = {name}(...)" * (namespace is None)
+            raise Mistake(f"'{name}' gives {len(results)} values, where one is needed{advice}")
+        return results[0]
 
     @property
     def frame(self) -> Frame:
@@ -119,6 +139,16 @@ class Expressions(ABC):
             checks.checked_shape(node.shape)
         return node
 
+    def several(self, expressions: Sequence[tree.Expression]) -> list[Node]:
+        """The values after `return` or `a, b =`. A call that stands alone there may give several."""
+        call = expressions[0]
+        if len(expressions) == 1 and isinstance(call, tree.Call):
+            with self.at(call.span):
+                if isinstance(function := self.function(call.function), Closure):
+                    results = self.results_of(function, self._operands(call, function), call.span)
+                    return [stamp(result, self.origin(call.span)) for result in results]
+        return [self.node(expression) for expression in expressions]
+
     def argument(self, expression: tree.Expression) -> Argument:
         with self.at(expression.span):
             value = self._evaluate(expression)
@@ -132,6 +162,8 @@ class Expressions(ABC):
         match expression:
             case tree.Number(value=value):
                 return constant(value)
+            case tree.Text(text=text):
+                return Text(text)
             case tree.Name():
                 meaning = self.look_up(expression)
                 if isinstance(meaning, Node) and meaning.op == TRAINING and self.frame.closure:
@@ -147,7 +179,7 @@ class Expressions(ABC):
                 function = self.function(expression.function)
                 if function is self.frames[0].scope.values["grad"]:
                     function, expression = self._grad_call(expression)
-                return self.call(function, self.arguments(expression), expression.span)
+                return self.call(function, self._operands(expression, function), expression.span)
             case tree.Member(value=whole, member=member):
                 return self._member(self.argument(whole), member)
         raise AssertionError(expression)
@@ -185,7 +217,8 @@ class Expressions(ABC):
             return self.operand(item)
         return slice(*(bound and checks.integer(self.node(bound), "a bound of a slice") for bound in item.bounds))
 
-    def look_up(self, name: tree.Name) -> Argument | Kept:
+    def look_up(self, name: tree.Name, fits: Callable[[Value], bool] = is_value) -> Argument | Kept:
+        """Only a name that `fits` is suggested for an unknown one."""
         meanings: Sequence[Value] = self.frame.scope.meanings(name.text)
         if "." in name.text:
             first, _, rest = name.text.partition(".")
@@ -197,14 +230,15 @@ class Expressions(ABC):
             paths = (prefix + name.text for prefix in self.frame.namespace.prefixes())
             meanings = [self.program.kept[path] for path in paths if path in self.program.kept]
         if not meanings:
-            hint = did_you_mean(name.text, self.program.kept if "." in name.text else self.frame.scope.names())
+            dotted = [path for path, kept in self.program.kept.items() if fits(kept)]
+            hint = did_you_mean(name.text, dotted if "." in name.text else self.frame.scope.names(fits))
             hint = "; write transpose(x)" if name.text.endswith(".T") else hint
             raise Mistake(f"'{name.text}' is not defined{hint}", self.place(name.span))
         if isinstance(meanings[0], Failed):
             raise AlreadyReported
         return meanings[0]
 
-    def function(self, name: tree.Name) -> Closure | Builtin:
+    def function(self, name: tree.Name, fits: Callable[[Value], bool] = is_function) -> Closure | Builtin:
         """A value of the same name does not hide a function: after `norm = norm(x)`, `norm(y)` still works."""
         scope = self.frame.scope
         meanings = scope.meanings(name.text)
@@ -218,8 +252,7 @@ class Expressions(ABC):
         elif name.text in distributions.NAMES:
             message = f"a distribution stands only after '~', as in z ~ {name.text}(...)"
         else:
-            functions = [n for n in scope.names() if any(isinstance(m, Closure | Builtin) for m in scope.meanings(n))]
-            message = f"there is no function '{name.text}'{did_you_mean(name.text, functions)}"
+            message = f"there is no function '{name.text}'{did_you_mean(name.text, scope.names(fits))}"
         raise Mistake(message, self.place(name.span))
 
     def arguments(self, call: tree.Call) -> Arguments:
@@ -236,15 +269,24 @@ class Expressions(ABC):
                 keywords[argument.keyword.text] = self.argument(argument.value)
         return positional, keywords
 
+    def _operands(self, call: tree.Call, function: Closure | Builtin) -> Arguments:
+        if isinstance(function, Closure):
+            self._check_functions_given(call, function.definition)
+        arguments = self.arguments(call)
+        for first in arguments[0][:1]:
+            if isinstance(first, Node) and first.args and self.frame.target and not (first.name or first.hint):
+                first.hint = self.unique(f"{self.frame.label}{self.frame.target}_input")
+        return arguments
+
+    def _check_functions_given(self, call: tree.Call, callee: tree.Function) -> None:
+        """An unknown name, given for a parameter that the def calls, was meant to be a function's."""
+        for argument, (parameter, _) in zip(call.arguments, callee.parameters, strict=False):
+            if isinstance(name := argument.value, tree.Name) and "." not in name.text:
+                word = (argument.keyword or parameter).text
+                if not self.frame.scope.meanings(name.text) and word in tree.sure_calls(callee.body):
+                    self.function(name)
+
     def call(self, function: Closure | Builtin, arguments: Arguments, span: Span) -> Argument:
-        for argument in arguments[0][:1]:
-            if (
-                isinstance(argument, Node)
-                and argument.args
-                and self.frame.target
-                and not (argument.name or argument.hint)
-            ):
-                argument.hint = self.unique(f"{self.frame.label}{self.frame.target}_input")
         if isinstance(function, Closure):
             return self.inline(function, arguments, span)
         result = function.function(arguments)

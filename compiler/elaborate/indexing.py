@@ -37,12 +37,9 @@ def _slice(x: Node, axis: int, item: slice) -> Node:
     length = x.shape[axis]
     if item.step == 0:
         raise Mistake("the step of a slice cannot be 0")
-    for bound in (item.start, item.stop):
-        if bound is not None and not -length - 1 <= bound <= length:
-            raise checks.mismatch(f"the bound {bound} is out of range for an axis of {length}", x)
-    if not range(length)[item]:
-        raise checks.mismatch("this slice is empty", x)
-    return sliced(x, axis, range(length)[item])
+    if not (picked := range(length)[item]):
+        raise checks.mismatch(f"this slice is empty, on an axis of {length}", x)
+    return sliced(x, axis, picked if len(picked) > 1 else range(picked[0], picked[0] + 1))
 
 
 def _take_leading(x: Node, indices: list[Node]) -> Node:

@@ -7,7 +7,7 @@ from backpass.compiler.elaborate import checks
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import Input, Variable, constant
-from backpass.compiler.ir.movement import Concat, Indexed, OneHot, Take, View, broadcast, reshape
+from backpass.compiler.ir.movement import Concat, Indexed, OneHot, Spread, Take, View, broadcast, reshape
 from backpass.compiler.ir.node import BINARY, Node, topological
 from backpass.compiler.ir.program import Program, Stage
 
@@ -50,6 +50,8 @@ class Presence:
                 return ew.mul(ew.where(node.args[0], *flags[1:]), flags[0])
             case View() | Concat():
                 return Node(node.op, tuple(flags), node.shape, BINARY)
+            case Spread():  # padding is present, whatever its value
+                return ew.eq(Node(node.op, (ew.eq(flags[0], 0),), node.shape), 0)
         self.arithmetic.setdefault(node, node)
         return None
 

@@ -35,7 +35,11 @@ class ModelReader(Energies):
         self.frames.append(Frame(Scope(self.frame.scope), Namespace()))
 
     def run(self, statement: tree.Statement) -> None:
-        if self.reader and self.frame.closure is None:
+        if isinstance(statement, tree.Branch) and statement in self.top_level:
+            chosen = self.chosen(statement)
+            self.top_level.update(inner for inner in chosen if not _is_interface(inner))
+            self.run_all(chosen)
+        elif self.reader and self.frame.closure is None and not isinstance(statement, tree.Branch):
             with self.at(statement.span):
                 self.reader.read(statement)
         else:
@@ -160,6 +164,12 @@ class ModelReader(Energies):
         if loss and any(_source(stage.objective) is not _source(loss) for stage in self.program.stages):
             message = "training reports its objective as 'loss'; give this metric another name"
             self.mistakes.append(Mistake(message, self.frame.scope.declared["loss"][1]))
+
+
+def _is_interface(statement: tree.Statement) -> bool:
+    """Inputs and settable consts are read from the text before any size or condition is known."""
+    keyword = statement.keyword if isinstance(statement, tree.Declaration) else None
+    return keyword is not None and keyword.text in ("input", "const")
 
 
 def _source(scalar: Node) -> Node:

@@ -63,7 +63,14 @@ class Record:
     members: dict[str, Node]
 
 
-Argument = Node | Closure | Builtin | Clamped | Record
+@dataclass(frozen=True)
+class Text:
+    """A string in quotes."""
+
+    text: str
+
+
+Argument = Node | Closure | Builtin | Clamped | Record | Text
 Arguments = tuple[list[Argument], dict[str, Argument]]
 Value = Argument | Kept | Failed
 
@@ -84,8 +91,8 @@ class Scope:
         """Innermost first."""
         return [scope.values[name] for scope in self.outwards() if name in scope.values]
 
-    def names(self) -> list[str]:
-        return [name for scope in self.outwards() for name in scope.values]
+    def names(self, fits: Callable[[Value], bool]) -> list[str]:
+        return [name for scope in self.outwards() for name, value in scope.values.items() if fits(value)]
 
 
 class Namespace:

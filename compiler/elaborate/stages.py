@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from backpass.compiler.diagnostics import Mistake, Span, did_you_mean
 from backpass.compiler.elaborate import checks
-from backpass.compiler.elaborate.scope import Arguments, Closure, Namespace
+from backpass.compiler.elaborate.scope import Arguments, Closure, Namespace, Value
 from backpass.compiler.elaborate.statements import Statements
 from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import Blank, Input
@@ -101,7 +101,7 @@ class StageReader:
             return reached
         listed, chosen = self.settings["only"], []
         for item in listed.items if isinstance(listed, tree.List) else [listed]:
-            kept = self.elaborator.look_up(item) if isinstance(item, tree.Name) else None
+            kept = self.elaborator.look_up(item, _is_parameter) if isinstance(item, tree.Name) else None
             if not isinstance(kept, Kept) or not kept.is_parameter:
                 raise Mistake("'only' takes a list of parameters, as in [p.W, p.b]", item.span)
             if kept not in reached:
@@ -115,7 +115,7 @@ class StageReader:
         name = chosen.function if isinstance(chosen, tree.Call) else chosen
         function: object = run.frames[0].scope.values["adam"] if name is None else None
         if isinstance(name, tree.Name):
-            function = run.function(name)
+            function = run.function(name, _looks_like_optimizer)
         if not isinstance(function, Closure) or len(function.definition.parameters) < 2:
             raise Mistake("an optimizer is a def that takes a weight and its gradient, as in adam(lr = 0.001)", span)
         if function.definition.shared:
@@ -150,6 +150,17 @@ class StageReader:
         with self.elaborator.at(statement.span):
             kept, value = self.elaborator.new_value(statement)
         return kept, stamp(value, self.elaborator.origin(statement.span))
+
+
+def _is_parameter(value: Value) -> bool:
+    return isinstance(value, Kept) and value.is_parameter
+
+
+def _looks_like_optimizer(value: Value) -> bool:
+    """A def of the model's own that could be one, or one of the prelude's that takes a gradient."""
+    if not isinstance(value, Closure) or len(value.definition.parameters) < 2:
+        return False
+    return value.namespace is not None or value.definition.parameters[1][0].text == "g"
 
 
 def _is_contrast_alone(objective: Node) -> bool:

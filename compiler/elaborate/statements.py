@@ -1,5 +1,6 @@
 """Runs statements: binds names, declares parameters, unrolls loops and inlines calls."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -58,14 +59,9 @@ class Statements(Expressions):
 
     def fail(self, statement: tree.Statement) -> None:
         scope = self.frame.scope
-        if isinstance(statement, tree.Loop):
-            for inner in statement.body:
-                self.fail(inner)
-        elif (
-            isinstance(statement, tree.Declaration | tree.Energy | tree.Function)
-            and statement.name.text not in scope.declared
-        ):
-            scope.values[statement.name.text] = Failed()
+        scope.values |= {
+            name.text: Failed() for name in tree.bound_names([statement]) if name.text not in scope.declared
+        }
 
     def run(self, statement: tree.Statement) -> None:
         self.frame.target = None
@@ -74,6 +70,11 @@ class Statements(Expressions):
                 case tree.Declaration():
                     self.frame.target = statement.name.text
                     self.declare(statement)
+                case tree.Unpacking():
+                    self._unpack(statement)
+                case tree.Branch():
+                    for inner in self.chosen(statement):
+                        self.run(inner)
                 case tree.Update():
                     self.update(statement)
                 case tree.Function(name=name):
@@ -85,7 +86,7 @@ class Statements(Expressions):
 
     def run_other(self, statement: tree.Statement) -> None:
         where = {
-            tree.Return: "'return' stands only as the last statement of a def",
+            tree.Return: "'return' stands only as the last statement of a def, or of an 'if' in it",
             tree.Minimize: "'minimize' stands only in a train block",
         }
         raise Mistake(where.get(type(statement), "this block stands only at the top level"))
@@ -113,13 +114,45 @@ class Statements(Expressions):
             value = self.value_of(statement)
             self.bind(statement.name, self.frozen(value, f"the const '{statement.name.text}'"), keyword)
         elif keyword:
-            raise Mistake(f"'{keyword}' stands only at the top level, outside any def, loop or train block")
+            blocks = "def, loop, 'if'" if keyword == "input" else "def, loop"
+            raise Mistake(f"'{keyword}' stands only at the top level, outside any {blocks} or train block")
         elif statement.type or statement.drawn:
             self.bind(statement.name, self.value_of(statement))
         else:
             assert statement.value
             first_rank = next(self.ranks)
             self.bind(statement.name, self._named(self.argument(statement.value), statement.name, first_rank))
+
+    def _unpack(self, statement: tree.Unpacking) -> None:
+        names, first_rank = statement.names, next(self.ranks)
+        for position, name in enumerate(names):
+            if name.text != "_" and any(name.text == other.text for other in names[:position]):
+                raise Mistake(f"'{name.text}' is listed twice", self.place(name.span))
+        self.frame.target = names[0].text
+        values = self.several(statement.values)
+        if len(values) != len(names):
+            raise Mistake(f"there are {len(names)} names here, for {len(values)} value{'s' * (len(values) > 1)}")
+        for name, value in zip(names, values, strict=True):
+            self.bind(name, self._named(value, name, first_rank))
+
+    def chosen(self, branch: tree.Branch) -> list[tree.Statement]:
+        return branch.body if self._holds(branch.condition) else branch.otherwise
+
+    def _holds(self, condition: tree.Expression) -> bool:
+        """As in Python, the right side of `and` or `or` is read only if it decides."""
+        match condition:
+            case tree.Operation(operator="and", operands=operands):
+                return all(map(self._holds, operands))
+            case tree.Operation(operator="or", operands=operands):
+                return any(map(self._holds, operands))
+            case tree.Operation(operator="not", operands=[operand]):
+                return not self._holds(operand)
+        with self.at(condition.span):
+            value = self.operand(condition)
+            if not value.fixed:
+                message = "'if' needs a condition that is known at compile time; to choose between values, write "
+                raise checks.mismatch(message + "where(condition, a, b)", value)
+            return bool(checks.required_value(checks.scalar(value, "a condition", "; use min or max"), "a condition"))
 
     def frozen(self, value: Node, what: str) -> Node:
         numbers = checks.required_value(value, what)
@@ -211,7 +244,7 @@ class Statements(Expressions):
     def new_value(self, statement: tree.Update) -> tuple[Kept, Node]:
         """The two sides of a `:=`."""
         name = statement.target.text
-        kept = self.look_up(statement.target)
+        kept = self.look_up(statement.target, lambda value: isinstance(value, Kept))
         if not isinstance(kept, Kept):
             raise Mistake(f"':=' changes a state, and '{name}' is not one; write '=' to bind a name")
         self.frame.target = name
@@ -231,8 +264,7 @@ class Statements(Expressions):
         self.frame.updates.append(update)
         self.frame.contents.updates.append(update)
         latest = ew.where(switch(update.switch), ew.stop_gradient(value), kept.latest)
-        latest.name, latest.kind = kept.leaf.name, kept.leaf.kind
-        kept.latest = stamp(latest, self.origin(statement.span))
+        kept.latest = stamp(replace(latest, name=kept.leaf.name, kind=kept.leaf.kind), self.origin(statement.span))
 
     def _define(self, function: tree.Function, name: tree.Name) -> None:
         self.check_function(function)
@@ -245,8 +277,9 @@ class Statements(Expressions):
             if parameter.text in seen:
                 raise Mistake(f"'{parameter.text}' is listed twice", parameter.span)
             seen.add(parameter.text)
-        if not function.body or not isinstance(function.body[-1], tree.Return):
-            raise Mistake(f"'{function.name.text}' must end with 'return'", function.name.span)
+        if not tree.always_returns(function.body):
+            each = ", whichever way its 'if' goes" * any(isinstance(last, tree.Branch) for last in function.body[-1:])
+            raise Mistake(f"'{function.name.text}' must end with 'return'{each}", function.name.span)
 
     def _unroll(self, loop: tree.Loop) -> None:
         if isinstance(loop.values, tree.List):
@@ -272,7 +305,9 @@ class Statements(Expressions):
             for statement in loop.body:
                 self.run(statement)
 
-    def inline(self, closure: Closure, arguments: Arguments, span: Span, namespace: Namespace | None = None) -> Node:
+    def results_of(
+        self, closure: Closure, arguments: Arguments, span: Span, namespace: Namespace | None = None
+    ) -> list[Node]:
         function, caller = closure.definition, self.frame
         name = function.name.text
         if any(frame.closure and frame.closure.definition is function for frame in self.frames):
@@ -290,7 +325,7 @@ class Statements(Expressions):
         first_rank = next(self.ranks)
         self.frames.append(frame)
         try:
-            result = self._body(function, parameters)
+            results = self._body(function, parameters)
         except Mistake as mistake:
             if not caller.blame and not isinstance(mistake, TooLarge):
                 if blame:
@@ -302,24 +337,32 @@ class Statements(Expressions):
             self.frames.pop()
         self.program.layers += frame.contents.hand_over(caller.contents)
         if frame.updates:
-            result = stamp(ew.identity(result), self.origin(span))
+            results = [stamp(ew.identity(result), self.origin(span)) for result in results]
             for update in frame.updates:
-                update.call = result
-        if result.origin and result.origin.rank > first_rank:
-            result.hint = self.unique((label if caller.target else caller.label) + name)
-        return result
+                update.results = tuple(results)
+        for result in results:
+            if result.origin and result.origin.rank > first_rank:
+                result.hint = self.unique((label if caller.target else caller.label) + name)
+        return results
 
-    def _body(self, function: tree.Function, defaults: dict[str, tree.Expression | None]) -> Node:
+    def _body(self, function: tree.Function, defaults: dict[str, tree.Expression | None]) -> list[Node]:
         values = self.frame.scope.values
         for parameter, default in defaults.items():
             if default and parameter not in values:
                 values[parameter] = self.argument(default)
-        *statements, last = function.body
+        return self._until_return(function.body)
+
+    def _until_return(self, statements: list[tree.Statement]) -> list[Node]:
+        """What they return, or nothing."""
         for statement in statements:
-            self.run(statement)
-        assert isinstance(last, tree.Return)
-        self.frame.target = None
-        return self.node(last.value)
+            self.frame.target = None
+            if isinstance(statement, tree.Return) and statement is statements[-1]:
+                return self.several(statement.values)
+            if not isinstance(statement, tree.Branch):
+                self.run(statement)
+            elif results := self._until_return(self.chosen(statement)):
+                return results
+        return []
 
 
 def _of_kind(value: Node, kind: Kind, name: str) -> Node:

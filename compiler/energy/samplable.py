@@ -9,9 +9,9 @@ from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group, Query
 from backpass.compiler.ir.leaves import Constant, constant, scalar_of
-from backpass.compiler.ir.movement import Concat, Indexed, View
+from backpass.compiler.ir.movement import Concat, Indexed, Scatter, Spread, View
 from backpass.compiler.ir.node import REAL, Node, topological
-from backpass.compiler.ir.reductions import BatchMean, Contract, Derivative, Reduce, Softmax
+from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Derivative, Reduce, Softmax
 from backpass.compiler.passes.fold import fold_any, folded
 
 NONE, SEVERAL = -1, -2
@@ -83,6 +83,12 @@ def _dependence(node: Node, args: list[Dependence | None], group: Group) -> Depe
             return Dependence(sum(degrees), several)
         case Reduce("sum"):
             return Dependence(degrees[0], owners[0].reshape(node.shape) if node.size == node.args[0].size else several)
+        case Cumsum() | Scatter():
+            return Dependence(degrees[0], several)
+        case Spread(axis, picked):
+            placed = np.full(node.shape, NONE, float)
+            np.moveaxis(placed, axis, 0)[list(picked)] = np.moveaxis(owners[0], axis, 0)
+            return Dependence(degrees[0], placed)
         case View() | Concat():
             sources = len(args) if isinstance(node.op, Concat) else 1
             stand_ins = [
@@ -95,8 +101,8 @@ def _dependence(node: Node, args: list[Dependence | None], group: Group) -> Depe
 
 def _what_it_does(node: Node) -> str:
     match node.op:
-        case ew.div:
-            return "divides by it"
+        case ew.div | ew.floor_divide | ew.remainder:
+            return "divides by it" if node.op is ew.div else "takes a whole quotient or a remainder with it"
         case ew.power:
             return "raises it to another power, or has it in an exponent"
         case ew.Elementwise() as op:

@@ -89,7 +89,11 @@ def _preparation(program: Program, forward: Forward) -> Chapter:
     for name, value in values.items():
         if leaf := leaves.get(name):
             operands = tuple(substitute_all([read(forward(value.args[0]))], known))
-            known[leaf.op] = Node(value.op, operands, value.shape, name=leaf.name, origin=leaf.origin)
+            # A table is shown as the probabilities that it was made from.
+            op, shape = (
+                (ew.identity, operands[0].shape) if isinstance(value.op, AliasTable) else (value.op, value.shape)
+            )
+            known[leaf.op] = Node(op, operands, shape, name=leaf.name, origin=leaf.origin)
     results = ((Name(node.name or ""), node) for node in known.values())
     return _plain_chapter("Before training", "Computed once, from all the training rows.", results)
 

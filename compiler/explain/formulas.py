@@ -1,5 +1,6 @@
 """Each primitive as a formula for one example, in any notation."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 from typing import Any
@@ -14,12 +15,15 @@ from backpass.compiler.ir import movement as mv
 from backpass.compiler.ir.leaves import Constant
 from backpass.compiler.ir.node import Node, Op
 from backpass.compiler.ir.python_code import Binds, Code
-from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
-from backpass.compiler.ir.tables import AliasTable
+from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 
 
 def _is_identity(matrix: Constant) -> bool:
     return np.array_equal(matrix.value, np.eye(len(matrix.value)))
+
+
+def _is_range(node: Node) -> bool:
+    return isinstance(node.op, Constant) and np.array_equal(node.op.value, np.arange(node.size))
 
 
 def _apart(term: Code, node: Node, kind: type[Op]) -> Code:
@@ -27,20 +31,28 @@ def _apart(term: Code, node: Node, kind: type[Op]) -> Code:
     return Code(f"({term})") if isinstance(node.op, kind) and term.binds == Binds.PRODUCT else term
 
 
+def _is_wider_than_its_arguments(draw: Node) -> bool:
+    """Such a draw needs a declared shape."""
+    assert isinstance(draw.op, Drawn)
+    from_table = draw.op.name == "categorical" and len(draw.op.sources) > 1
+    given = [() if from_table else arg.shape[: -1 if draw.op.name == "categorical" else None] for arg in draw.args]
+    return bool(draw.shape) and draw.shape not in given
+
+
 class Formulas:
     def __init__(self, names: Mapping[Node, Name], notation: Notation) -> None:
         self.names, self.write = names, notation
+        self.hides_inf = Name("inf") in names.values()
 
     def equation(self, equation: Equation) -> tuple[str, str, str]:
         """The left side, the sign and the right side."""
         value, is_own = equation.value, equation.value is equation.target
         sign = "~" if is_own and isinstance(value.op, Drawn) else "="
         right = self._expanded(value) if is_own else self._term(value)
-        return (
-            self.write.name(self.names[equation.target]).text,
-            self.write.symbol(sign),
-            self.write.finished(right.text),
-        )
+        left = self.write.name(self.names[equation.target])
+        if sign == "~" and _is_wider_than_its_arguments(value):
+            left = self.write.declared(left, value)
+        return left.text, self.write.symbol(sign), self.write.finished(right.text)
 
     def _term(self, node: Node) -> Code:
         return self.write.name(self.names[node]) if node in self.names else self._expanded(node)
@@ -48,6 +60,8 @@ class Formulas:
     def _literal(self, value: Any) -> Code:
         if isinstance(value, Sequence):
             return self.write.list([self._literal(item) for item in value])
+        if math.isinf(value) and self.hides_inf and not self.write.has_columns:
+            return self.write.infix(self._literal(math.copysign(1, value)), "/", self._literal(0))
         return self.write.negative(self.write.number(-value)) if value < 0 else self.write.number(value + 0)
 
     def _keyword(self, word: str, axes: Sequence[int], usual: Sequence[int] | None = None) -> list[Code]:
@@ -64,7 +78,7 @@ class Formulas:
         match node.op:
             case ew.Elementwise() as op:
                 return self._elementwise(op, node, args)
-            case Constant() as op if node.size > 2 and np.array_equal(op.value, np.arange(node.size)):
+            case Constant() if node.size > 2 and _is_range(node):
                 return write.call("range", self._literal(node.size))
             case Constant() as op if node.rank == 2 and node.shape[0] == node.shape[1] > 2 and _is_identity(op):
                 return write.call("identity", self._literal(node.shape[0]))
@@ -78,10 +92,10 @@ class Formulas:
                 return write.call(name, *args)
             case BatchMean():
                 return write.call("batch_mean", *args)
-            case AliasTable():
-                return write.call("alias_table", *args, self._literal(node.shape[1]))
             case Reduce(how, axes):
                 return write.call(how, *args, *self._keyword("axis", axes, range(node.args[0].rank)))
+            case Cumsum(axis):
+                return write.call("cumsum", *args, *self._keyword("axis", [axis], [0] if node.rank == 1 else None))
             case Softmax(axes, log):
                 return write.call("log_" * log + "softmax", *args, *self._keyword("axis", axes, [node.rank - 1]))
             case mv.Reshape():
@@ -104,6 +118,8 @@ class Formulas:
                 return write.index(args[0], args[1:])
             case mv.Scatter():
                 return write.call("scatter", *args, self._literal(node.shape[0]))
+            case mv.OneHot() if _is_range(node.args[0]) and node.shape[0] == node.shape[1]:
+                return write.call("identity", self._literal(node.shape[0]))
             case mv.OneHot():
                 is_known = node.args[0].kind.classes == node.shape[-1] and node.args[0] in self.names
                 return write.call("onehot", *args, *[self._literal(node.shape[-1])] * (not is_known))
@@ -132,6 +148,8 @@ class Formulas:
     def _elementwise(self, op: ew.Elementwise, node: Node, args: list[Code]) -> Code:
         if op is ew.identity:
             return args[0]
+        if all(arg.shape != node.shape for arg in node.args):  # the language wants one to have the result's shape
+            args = [self.write.call("broadcast", args[0], self._literal(node.shape)), *args[1:]]
         if op is ew.neg:
             return self.write.negative(*args)
         if op.python not in ew.OPERATORS:

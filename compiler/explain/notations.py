@@ -10,6 +10,7 @@ from typing import ClassVar
 from backpass.compiler.explain.equations import Name
 from backpass.compiler.ir.elementwise import OPERATORS
 from backpass.compiler.ir.leaves import constant
+from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.python_code import Binds, Code
 
 GREEK = {
@@ -36,7 +37,12 @@ class Notation:
     def name(self, name: Name) -> Code:
         return Code(str(name))
 
+    def declared(self, name: Code, value: Node) -> Code:
+        return Code(f"{name}: {value.type_text}")
+
     def number(self, value: float) -> Code:
+        if math.isnan(value):
+            return self.infix(Code("0"), "/", Code("0"))
         node = constant(value)
         return Code(node.op.numpy(node, []).text.removeprefix("np."))
 
@@ -49,7 +55,9 @@ class Notation:
 
     def infix(self, left: Code, operator: str, right: Code) -> Code:
         space = "" if operator == "**" else " "
-        return self._joined(left, f"{space}{self.symbol(operator)}{space}", right, OPERATORS[operator])
+        formula = self._joined(left, f"{space}{self.symbol(operator)}{space}", right, OPERATORS[operator])
+        # These get brackets within a product or after a sign: -(a % b) is not -a % b.
+        return Code(formula.text, Binds.SUM) if operator in ("//", "%") else formula
 
     def _joined(self, left: Code, between: str, right: Code, binds: Binds) -> Code:
         groups_left = binds in (Binds.SUM, Binds.PRODUCT)
@@ -133,6 +141,9 @@ class Typeset(Notation):
             text += f"({''.join(inside)})"
         return Code(self._mark("gradient", text) if name.is_gradient else text)
 
+    def declared(self, name: Code, value: Node) -> Code:
+        return name
+
     def number(self, value: float) -> Code:
         if not math.isfinite(value):
             return Code(self.symbol("inf") if value > 0 else self.word("NaN"))
@@ -145,6 +156,8 @@ class Typeset(Notation):
     def infix(self, left: Code, operator: str, right: Code) -> Code:
         if operator == "/":
             return Code(self._mark("fraction", left, right), Binds.POWER)
+        if operator == "//":
+            return Code(self._mark("floor", self.infix(left, "/", right)))
         if operator == "**":
             return Code(self._mark("above", self._base(left), right), Binds.POWER)
         formula = super().infix(left, operator, right)
@@ -176,7 +189,7 @@ class Latex(Typeset):
     symbols = (
         {"*": r"\odot", "scaled": r" \cdot ", " @ ": r"\;", "transposed": r"\top", "~": r"\sim", " | ": r" \mid "}
         | {"<=": r"\le", ">=": r"\ge", "==": "=", "!=": r"\ne", ":": "{:}", ", ": ",\\allowbreak "}
-        | {"sigmoid": r"\sigma", "normal": r"\mathcal{N}", "inf": r"\infty "}
+        | {"sigmoid": r"\sigma", "normal": r"\mathcal{N}", "inf": r"\infty ", "%": r"\bmod"}
         | {"fraction": r"\frac", "tall(": r"\biggl(", "tall)": r"\biggr)"}
     )
     markup = {
@@ -189,6 +202,7 @@ class Latex(Typeset):
         "fraction": r"\frac{{{}}}{{{}}}",
         "gradient": r"\frac{{\partial \textit{{loss}}}}{{\partial {}}}",
         "sqrt": r"\sqrt{{{}}}",
+        "floor": r"\left\lfloor {}\right\rfloor ",
         "abs": r"\lvert {}\rvert ",
     }
     ACCENTS: ClassVar = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030c", "`'^~=\"v", strict=True))
@@ -215,7 +229,7 @@ class Html(Typeset):
     symbols = (
         {"*": "⊙", "scaled": " · ", " @ ": "\u2004", "transposed": "⊤", "~": "∼", "-": "−"}
         | {"<": "&lt;", ">": "&gt;", "<=": "≤", ">=": "≥", "==": "=", "!=": "≠"}
-        | {"sigmoid": "σ", "normal": "<i>N</i>", "inf": "∞"}
+        | {"sigmoid": "σ", "normal": "<i>N</i>", "inf": "∞", "%": "mod"}
         | {"fraction": '"fraction', "tall(": '<span class="tall">(</span>', "tall)": '<span class="tall">)</span>'}
     )
     markup = {
@@ -228,6 +242,7 @@ class Html(Typeset):
         "fraction": '<span class="fraction"><span>{}</span><span>{}</span></span>',
         "gradient": '<span class="fraction gradient"><span>∂<i>loss</i></span><span>∂{}</span></span>',
         "sqrt": '√<span class="radicand">{}</span>',
+        "floor": '<span class="tall">⌊</span>{}<span class="tall">⌋</span>',
         "abs": "|{}|",
     }
 

@@ -1,5 +1,6 @@
 """Primitives that act on each element alone. One entry holds all that the compiler knows of one of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ GradientRule = Callable[..., Sequence[Node | None]]
 OPERATORS = {
     **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], Binds.COMPARISON),
     **dict.fromkeys("+-", Binds.SUM),
-    **dict.fromkeys("*/", Binds.PRODUCT),
+    **dict.fromkeys(["*", "/", "//", "%"], Binds.PRODUCT),
     "**": Binds.POWER,
 }
 
@@ -96,6 +97,10 @@ mul: Elementwise = Elementwise("mul", "*", "{0} * {1}", lambda g, y, a, b: [chai
 div: Elementwise = Elementwise(
     "div", "/", "{0} / {1}", lambda g, y, a, b: [guard(g, div(g, b)), neg(guard(a, chain(g, div(y, b))))]
 )
+# Kernels and ONNX get these two from `through_fmod`, and nothing else makes an `fmod`.
+floor_divide: Elementwise = Elementwise("floor_divide", "//", "")
+remainder: Elementwise = Elementwise("remainder", "%", "", lambda g, y, a, b: [g, neg(chain(g, floor_divide(a, b)))])
+fmod: Elementwise = Elementwise("fmod", "np.fmod", "fmod({0}, {1})")
 power: Elementwise = Elementwise("power", "**", "pow({0}, {1})", _power_rule)
 exp: Elementwise = Elementwise("exp", "np.exp", "exp({0})", lambda g, y, a: [chain(g, y)])
 expm1: Elementwise = Elementwise("expm1", "np.expm1", "expm1({0})", lambda g, y, a: [chain(g, exp(a))])
@@ -105,6 +110,10 @@ sqrt: Elementwise = Elementwise("sqrt", "np.sqrt", "sqrt({0})", lambda g, y, a: 
 absolute: Elementwise = Elementwise("abs", "np.abs", "fabs({0})", lambda g, y, a: [chain(g, sign(a))])
 sign: Elementwise = Elementwise("sign", "np.sign", "{0} != {0} ? {0} : sign({0})")  # OpenCL's makes a NaN 0
 floor: Elementwise = Elementwise("floor", "np.floor", "floor({0})")
+rounded: Elementwise = Elementwise("round", "np.round", "rint({0})")
+erf: Elementwise = Elementwise(
+    "erf", "erf", "erf({0})", lambda g, y, a: [chain(g, mul(2 / math.sqrt(math.pi), exp(neg(power(a, 2)))))]
+)
 sin: Elementwise = Elementwise("sin", "np.sin", "sin({0})", lambda g, y, a: [chain(g, cos(a))])
 cos: Elementwise = Elementwise("cos", "np.cos", "cos({0})", lambda g, y, a: [neg(chain(g, sin(a)))])
 # A driver's may stop just short of 1, and leave a slope that a large factor then blows up.

@@ -99,7 +99,8 @@ def building_at_most(nodes: int) -> Iterator[None]:
 class Node:
     """One value. `shape` is one example's; a `batched` value has one for each row, and any other is shared by all.
 
-    Only the annotations `name`, `hint` and `origin` change after construction, and no result depends on them.
+    Only the annotations `name`, `hint` and `origin` change after construction, and no result depends on them
+    by more than a rounding.
     """
 
     op: Op

@@ -29,7 +29,7 @@ class StateUpdate:
     switch: Blank
     state: Kept
     value: Node
-    call: Node | None = None  # the result of the call that it stands in
+    results: tuple[Node, ...] = ()  # of the call that it stands in
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce as fold
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.movement import reshape
+from backpass.compiler.ir.movement import reshape, sliced
 from backpass.compiler.ir.node import REAL, Node, Op, class_of
 from backpass.compiler.ir.python_code import Binds, Code, axes_code, call, infix
 
@@ -75,6 +75,24 @@ def softmax(x: Node, axes: Sequence[int], log: bool = False) -> Node:
 
 
 @dataclass(frozen=True)
+class Cumsum(Op):
+    """The running totals along one axis."""
+
+    axis: int
+
+    def gradient(self, node: Node, g: Node) -> list[Node]:
+        backwards = range(node.shape[self.axis])[::-1]
+        return [sliced(cumsum(sliced(g, self.axis, backwards), self.axis), self.axis, backwards)]
+
+    def numpy(self, node: Node, args: Sequence[Code]) -> Code:
+        return args[0].then(f".cumsum(axis={self.axis + node.batched})")
+
+
+def cumsum(x: Node, axis: int) -> Node:
+    return Node(Cumsum(axis), (x,), x.shape) if x.shape[axis] > 1 else x
+
+
+@dataclass(frozen=True)
 class JointNorm(Op):
     """The length of all its operands but the first, as one vector. Below the first, it may come out too small."""
 
@@ -125,33 +143,32 @@ class Contract(Op):
         a, b = node.args
         return [contract(g, self.result, b, self.right, self.left), contract(g, self.result, a, self.left, self.right)]
 
-    def numpy(self, node: Node, args: Sequence[Code]) -> Code:
-        if factors := self.matmul_factors(node, args):
-            code = infix(factors[0], "@", factors[1], Binds.PRODUCT)
-        else:
-            code = call("np.einsum", '"{},{}->{}"'.format(*self._with_rows(node)), *args, optimize=True)
-        return infix(code, "/", Code("rows"), Binds.PRODUCT) if self.over_rows else code
-
-    def matmul_factors(self, node: Node, args: Sequence[Code]) -> tuple[Code, Code] | None:
-        """The operands of `@`, if this is a product of matrices or vectors."""
-        left, right, result = self._with_rows(node)
+    def numpy(self, node: Node, args: Sequence[Code], matmul: str | None = None) -> Code:
+        """`matmul` names a function to use in place of `@`."""
+        subscripts = zip((*node.args, node), (self.left, self.right, self.result), strict=True)
+        left, right, result = ("b" * x.batched + letters for x, letters in subscripts)
         forms = (_matmul(args[0], left, args[1], right, result), _matmul(args[1], right, args[0], left, result))
-        return min(filter(None, forms), key=lambda form: len(form[0].text + form[1].text), default=None)
-
-    def _with_rows(self, node: Node) -> list[str]:
-        subscripts = (self.left, self.right, self.result)
-        return ["b" * x.batched + letters for x, letters in zip((*node.args, node), subscripts, strict=True)]
+        if factors := min(filter(None, forms), key=lambda form: len(form[0].text + form[1].text), default=None):
+            code = call(matmul, *factors) if matmul else infix(factors[0], "@", factors[1], Binds.PRODUCT)
+        else:
+            code = call("einsum", f'"{left},{right}->{result}"', *args, *filter(None, [matmul]))
+        return infix(code, "/", Code("rows"), Binds.PRODUCT) if self.over_rows else code
 
 
 def _matmul(a: Code, left: str, b: Code, right: str, result: str) -> tuple[Code, Code] | None:
+    """The operands of `@`, if this is a product of vectors, of matrices, or of two like stacks of matrices."""
+    stack = right[:-2]
+    if stack and not (stack == left[:-2] == result[:-2]):
+        return None
+    left, right, result, turn = *(own.removeprefix(stack) for own in (left, right, result)), ".mT" if stack else ".T"
     summed = [letter for letter in left if letter not in result]
-    if len(summed) != 1 or (left + right).replace(summed[0], "") != result or len(right) > 2:
+    if len(summed) != 1 or (left + right).replace(summed[0], "") != result:
         return None
     if not left.endswith(summed[0]):
         if len(left) > 2:
             return None
-        a = a.then(".T")
-    return a, b if right.startswith(summed[0]) else b.then(".T")
+        a = a.then(turn)
+    return a, b if right.startswith(summed[0]) else b.then(turn)
 
 
 def contract(a: Node, left: str, b: Node, right: str, result: str, over_rows: bool = False) -> Node:

@@ -4,7 +4,7 @@ import math
 
 from backpass.compiler.ir.movement import Scatter
 from backpass.compiler.ir.node import Node
-from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
+from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 from backpass.compiler.ir.tables import TotalByIndex
 
 #: So many equal terms, whose roundings all go the same way, still give a sum within 1e-5.
@@ -19,6 +19,8 @@ def terms_of(node: Node, rows: int) -> int:
         case Contract(left, _, result, over_rows):
             summed = (size for letter, size in zip(left, node.args[0].shape, strict=True) if letter not in result)
             return math.prod(summed) * (rows if over_rows else 1)
+        case Cumsum(axis):
+            return node.shape[axis]
         case BatchMean():
             return rows
         case Scatter(over_rows):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from backpass.compiler.ir.movement import Broadcast, Reshape, Slice, Transpose
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.python_code import Binds, Code, axes_code, call, infix
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce
@@ -10,17 +11,24 @@ from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM, terms_of
 LONGEST_PLAIN_PRODUCT = 2 * LONGEST_PLAIN_SUM  # a BLAS keeps several totals
 
 
+def _has_gaps(x: Node) -> bool:
+    """Whether it may be an array that no BLAS takes, and whose terms NumPy then adds one by one."""
+    while isinstance(x.op, Reshape | Transpose):
+        x = x.args[0]
+    return isinstance(x.op, Slice | Broadcast)
+
+
 def numpy_form(node: Node, args: Sequence[Code], rows: int) -> Code:
     """The primitive's own, unless it adds too many terms in a batch of so many rows."""
     op = node.op
-    if terms_of(node, rows) <= (LONGEST_PLAIN_PRODUCT if isinstance(op, Contract) else LONGEST_PLAIN_SUM):
+    by_blas = isinstance(op, Contract) and not any(map(_has_gaps, node.args))
+    if terms_of(node, rows) <= (LONGEST_PLAIN_PRODUCT if by_blas else LONGEST_PLAIN_SUM):
         return op.numpy(node, args)
     match op:
         case Reduce("sum", axes):
             return call("long_sum", args[0], axis=axes_code(axes, node.batched))
         case BatchMean():
             return infix(call("long_sum", args[0], axis=0), "/", Code("rows"), Binds.PRODUCT)
-        case Contract(over_rows=over_rows) if factors := op.matmul_factors(node, args):
-            product = call("long_product", *factors)
-            return infix(product, "/", Code("rows"), Binds.PRODUCT) if over_rows else product
+        case Contract():
+            return op.numpy(node, args, "long_product")
     return call("real", op.numpy(node, [call("np.float64", args[0]), *args[1:]]))

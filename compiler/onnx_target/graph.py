@@ -12,6 +12,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from backpass.compiler.ir.node import Node, Shape
 
 REAL, INDEX, TRUTH = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+WIDE = TensorProto.DOUBLE
 #: In a shape, an axis whose length depends on the number of rows. It is what Reshape takes for "the rest".
 ROWS = -1
 

@@ -13,6 +13,8 @@ from backpass.compiler.ir.node import Node, topological
 from backpass.compiler.ir.program import Program, Routine
 from backpass.compiler.onnx_target.graph import INDEX, REAL, ROWS, TRUTH, Graph, Tensor
 from backpass.compiler.onnx_target.rules import apply_rule, row_count
+from backpass.compiler.passes.divisions import through_fmod
+from backpass.compiler.passes.rewrite import Rewriter
 
 # The oldest set in which every reduction takes its axes alike, and the file format of its time.
 OPSET, IR_VERSION = 18, 8
@@ -24,6 +26,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 def onnx_model(name: str, program: Program, predict: Routine, values: Arrays, labels: Arrays) -> ModelProto:
     """`values` has each variable, `run/step` and `run/epoch`. `labels` has the label of each class of some outputs."""
+    predict = predict.rewritten(Rewriter(through_fmod))
     writer = _Writer(program, predict, values)
     g = writer.graph
     outputs = [writer.output(port, node, labels.get(port)) for port, node in predict.outputs.items()]

@@ -7,14 +7,27 @@ from typing import Any
 import numpy as np
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.leaves import Constant, scalar_of
+from backpass.compiler.ir.leaves import Constant, Variable, scalar_of
 from backpass.compiler.ir.movement import Broadcast, Concat, OneHot, Reshape, Scatter, Slice, Spread, Take, Transpose
 from backpass.compiler.ir.node import Node, Op
-from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
-from backpass.compiler.onnx_target.graph import INDEX, REAL, ROWS, TRUTH, Graph, Tensor, shape_of
+from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
+from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM, terms_of
+from backpass.compiler.onnx_target.graph import INDEX, REAL, ROWS, TRUTH, WIDE, Graph, Tensor, shape_of
 
 #: Takes the graph, the node, and the node's primitive.
 Rule = Callable[[Graph, Node, Any], Tensor]
+# ONNX Runtime multiplies by stored weights, or by a matrix, a few hundred terms at a time.
+LONGEST_BLOCKED_PRODUCT = 16_384
+LONGEST_PLAIN_SOFTMAX = 4 * LONGEST_PLAIN_SUM  # it keeps a total in each lane of a vector
+
+
+def _adding(node: Node, longest_plain: int = LONGEST_PLAIN_SUM) -> int:
+    """The type in which a node adds up its terms. The number of rows has no bound."""
+    return WIDE if terms_of(node, rows=longest_plain + 1) > longest_plain else REAL
+
+
+def _total(g: Graph, node: Node, terms: Tensor, axes: Tensor, **attributes: int) -> Tensor:
+    return g.cast(g.add("ReduceSum", g.cast(terms, _adding(node)), axes, **attributes), REAL)
 
 
 def _operator(name: str, gives: int = REAL) -> Rule:
@@ -89,8 +102,12 @@ def _slice(g: Graph, node: Node, op: Slice) -> Tensor:
 
 
 def _spread(g: Graph, node: Node, op: Spread) -> Tensor:
-    """Each position takes its element of the part, or a 0 that is put after them."""
-    axis, sources = op.axis + node.batched, np.full(node.shape[op.axis], len(op.picked))
+    """With a step, each position takes its element of the part, or a 0 that is put after them."""
+    axis, length = op.axis + node.batched, node.shape[op.axis]
+    if op.picked.step == 1:
+        widths = g.ints([op.picked.start, length - op.picked.stop])
+        return g.add("Pad", g.real(node.args[0]), widths, g.literal(0), g.ints([axis]))
+    sources = np.full(length, len(op.picked))
     sources[list(op.picked)] = range(len(op.picked))
     padded = g.add("Pad", g.real(node.args[0]), g.ints([0, 1]), g.literal(0), g.ints([axis]))
     return g.add("Gather", padded, g.ints(sources), axis=axis)
@@ -112,14 +129,15 @@ def _take(g: Graph, node: Node, op: Take) -> Tensor:
 def _scatter(g: Graph, node: Node, op: Scatter) -> Tensor:
     """As one list of parts for each row, or one for all, in which each part is a vector."""
     parts, index = node.args
-    values, at = g.real(parts), g.index(index, op.length(node))
+    values, at = g.cast(g.real(parts), _adding(node)), g.index(index, op.length(node))
     if node.batched or op.over_rows:
         values, at = g.each_row(values, parts), g.each_row(at, index)
     lists, width = (ROWS, index.size) if node.batched else (1, ROWS), math.prod(node.shape[1:])
     values, at = g.add("Reshape", values, g.ints([*lists, width])), g.add("Reshape", at, g.ints([*lists, 1]))
     shape = (lists[0], node.shape[0], width)
-    zeros, at = g.add("Expand", g.literal(0), g.sizes(shape)), g.add("Expand", at, g.ints([width]))
-    return g.reshaped(g.add("ScatterElements", zeros, at, values, axis=1, reduction="add"), shape, shape_of(node))
+    zeros, at = g.add("Expand", g.literal(0, values.type), g.sizes(shape)), g.add("Expand", at, g.ints([width]))
+    total = g.add("ScatterElements", zeros, at, values, axis=1, reduction="add")
+    return g.reshaped(g.cast(total, REAL), shape, shape_of(node))
 
 
 def _one_hot(g: Graph, node: Node, op: OneHot) -> Tensor:
@@ -127,18 +145,18 @@ def _one_hot(g: Graph, node: Node, op: OneHot) -> Tensor:
     return g.cast(g.add("Equal", at, g.ints(range(op.length(node))), gives=TRUTH), REAL)
 
 
-def _shifted_exponentials(g: Graph, x: Tensor, axes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _shifted_exponentials(g: Graph, node: Node, x: Tensor, axes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The peak, x less the peak, and the sum of the exponentials of that. The axes are kept."""
     largest = np.finfo(np.float32).max
     peak = g.add("Clip", g.add("ReduceMax", x, axes), g.literal(-largest), g.literal(largest))
     shifted = g.add("Sub", x, peak)
-    return peak, shifted, g.add("ReduceSum", g.add("Exp", shifted), axes)
+    return peak, shifted, _total(g, node, g.add("Exp", shifted), axes)
 
 
-def _log_of_total(g: Graph, shifted: Tensor, total: Tensor, axes: Tensor) -> Tensor:
+def _log_of_total(g: Graph, node: Node, shifted: Tensor, total: Tensor, axes: Tensor) -> Tensor:
     """The terms below the peak are summed apart, so that their digits are not lost to its 1."""
     e, one = g.add("Exp", shifted), g.literal(1)
-    rest = g.add("ReduceSum", g.add("Where", g.add("Less", e, one, gives=TRUTH), e, g.literal(0), gives=REAL), axes)
+    rest = _total(g, node, g.add("Where", g.add("Less", e, one, gives=TRUTH), e, g.literal(0), gives=REAL), axes)
     has_one_peak = g.add("Equal", g.add("Floor", total), one, gives=TRUTH)
     return _log_of_one_plus(g, g.add("Where", has_one_peak, rest, g.add("Sub", total, one), gives=REAL))
 
@@ -148,23 +166,30 @@ def _reduce(g: Graph, node: Node, op: Reduce) -> Tensor:
     if op.how == "argmax":
         return g.add("ArgMax", x, gives=INDEX, axis=axes[0], keepdims=0)
     if op.how == "logsumexp":
-        peak, shifted, total = _shifted_exponentials(g, x, g.ints(axes))
-        return g.add("Squeeze", g.add("Add", peak, _log_of_total(g, shifted, total, g.ints(axes))), g.ints(axes))
+        peak, shifted, total = _shifted_exponentials(g, node, x, g.ints(axes))
+        return g.add("Squeeze", g.add("Add", peak, _log_of_total(g, node, shifted, total, g.ints(axes))), g.ints(axes))
+    if op.how == "sum":
+        return _total(g, node, x, g.ints(axes), keepdims=0)
     return g.add(f"Reduce{op.how.title()}", x, g.ints(axes), keepdims=0)
 
 
 def _softmax(g: Graph, node: Node, op: Softmax) -> Tensor:
     x, axes = g.real(node.args[0]), [axis + node.batched for axis in op.axes]
-    if len(axes) == 1 and not op.log:
+    if len(axes) == 1 and not op.log and _adding(node, LONGEST_PLAIN_SOFTMAX) == REAL:
         return g.add("Softmax", x, axis=axes[0])
-    _, shifted, total = _shifted_exponentials(g, x, g.ints(axes))
+    _, shifted, total = _shifted_exponentials(g, node, x, g.ints(axes))
     if op.log:
-        return g.add("Sub", shifted, _log_of_total(g, shifted, total, g.ints(axes)))
+        return g.add("Sub", shifted, _log_of_total(g, node, shifted, total, g.ints(axes)))
     return g.add("Div", g.add("Exp", shifted), total)
 
 
 def _batch_mean(g: Graph, node: Node, _: Op) -> Tensor:
-    return g.add("ReduceMean", g.real(node.args[0]), g.ints([0]), keepdims=0)
+    return g.cast(g.add("ReduceMean", g.cast(g.real(node.args[0]), WIDE), g.ints([0]), keepdims=0), REAL)
+
+
+def _cumsum(g: Graph, node: Node, op: Cumsum) -> Tensor:
+    terms = g.cast(g.real(node.args[0]), _adding(node))
+    return g.cast(g.add("CumSum", terms, g.literal(op.axis + node.batched, INDEX)), REAL)
 
 
 def row_count(g: Graph) -> Tensor:
@@ -192,7 +217,11 @@ def _contract(g: Graph, node: Node, op: Contract) -> Tensor:
         return g.reshaped(g.transposed(g.real(x), [own.index(letter) for letter in letters]), apart, merged)
 
     letters, apart, merged = shapes(down, across)
-    product = g.add("MatMul", matrix(a, left, down, summed), matrix(b, right, summed, across))
+    # Any number of rows may be fed, so only a product whose own axes make both sides matrices is sure to be blocked.
+    is_matrices = all(math.prod(sizes[one] for one in side if one != "b") > 1 for side in (down, across))
+    adding = _adding(node, LONGEST_BLOCKED_PRODUCT if is_matrices or isinstance(b.op, Variable) else LONGEST_PLAIN_SUM)
+    factors = matrix(a, left, down, summed), matrix(b, right, summed, across)
+    product = g.cast(g.add("MatMul", *(g.cast(factor, adding) for factor in factors)), REAL)
     product = g.transposed(g.reshaped(product, merged, apart), [letters.index(letter) for letter in result])
     return g.add("Div", product, row_count(g)) if op.over_rows else product
 
@@ -206,7 +235,8 @@ ARITHMETIC = {
     ew.power: "Pow",
     ew.minimum: "Min",
 }
-FUNCTIONS = (ew.exp, ew.log, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh, ew.softplus)
+FUNCTIONS = [ew.exp, ew.log, ew.sqrt, ew.absolute, ew.sign, ew.floor, ew.sin, ew.cos, ew.tanh, ew.softplus]
+FUNCTIONS += [ew.erf, ew.rounded]
 COMPARISONS = {ew.lt: "Less", ew.le: "LessOrEqual", ew.gt: "Greater", ew.ge: "GreaterOrEqual", ew.eq: "Equal"}
 
 #: By the primitive itself if it is elementwise, and otherwise by its class.
@@ -215,6 +245,7 @@ RULES: dict[Op | type[Op], Rule] = {
     **{op: _operator(op.name.title()) for op in FUNCTIONS},
     **{op: _operator(name, TRUTH) for op, name in COMPARISONS.items()},
     ew.ne: lambda g, node, op: g.add("Not", _operator("Equal", TRUTH)(g, node, op)),
+    ew.fmod: lambda g, node, _: g.add("Mod", *(g.lined_up(arg, node.rank) for arg in node.args), fmod=1),
     ew.maximum: _maximum,
     ew.sigmoid: _sigmoid,
     ew.log1p: _log1p,
@@ -232,6 +263,7 @@ RULES: dict[Op | type[Op], Rule] = {
     Scatter: _scatter,
     OneHot: _one_hot,
     Reduce: _reduce,
+    Cumsum: _cumsum,
     Softmax: _softmax,
     BatchMean: _batch_mean,
     Contract: _contract,

@@ -8,10 +8,11 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Constant, Counter, Uniform, scalar_of
 from backpass.compiler.ir.movement import (
     Concat,
+    Spread,
     View,
 )
 from backpass.compiler.ir.node import BINARY, Node, topological
-from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce, Softmax
+from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 from backpass.compiler.passes.stabilise.squares import is_unit
 
 # Saturation gives 0, 1 or -1, so a sum with a constant smaller than this does not come to 0 by it.
@@ -63,6 +64,8 @@ def _has_pole(node: Node) -> bool:
             return _may_vanish(x)
         case Node(ew.power, [x, c]):
             return (scalar_of(c) or -1) < 0 and _may_vanish(x)
+        case Node(ew.floor_divide, [_, x]):
+            return _may_vanish(x)
     return node.op is ew.log1p
 
 
@@ -123,7 +126,7 @@ class Guards:
                 return Size.SMALL
             case _ if not sizes or isinstance(node.op, Contract):
                 return Size.FINITE
-            case ew.sigmoid | ew.tanh | ew.sin | ew.cos | ew.sign | Softmax(log=False):
+            case ew.sigmoid | ew.tanh | ew.erf | ew.sin | ew.cos | ew.sign | Softmax(log=False):
                 return Size.ANY if sizes[0] == Size.ANY else Size.SMALL
             case ew.mul:
                 return max(sizes) if min(sizes) == Size.SMALL else Size.ANY
@@ -135,6 +138,6 @@ class Guards:
                 return max(sizes[1:])
             case ew.add | ew.sub | ew.neg | ew.absolute | ew.maximum | ew.minimum | ew.softplus | ew.stop_gradient:
                 return max(sizes)
-            case View() | Concat() | Reduce() | BatchMean() | Softmax():
+            case View() | Concat() | Spread() | Reduce() | Cumsum() | BatchMean() | Softmax():
                 return max(sizes)
         return Size.ANY

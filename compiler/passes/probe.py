@@ -23,8 +23,7 @@ def probed(derived: Derived, stage: int) -> Derived:
     held: dict[Node, Node] = {}
     moving: dict[Node, Node] = {}
     for node in topological([training.loss]):
-        held[node] = node.with_args(held[arg] for arg in node.args)
-        held[node].op = copies.get(node.op, node.op)
+        held[node] = replace(node, op=copies.get(node.op, node.op), args=tuple(held[arg] for arg in node.args))
         moving[node] = held[node] if _passes_no_gradient(node) else node.with_args(moving[arg] for arg in node.args)
     loss = Routine("training_loss", "The loss that a step follows.", whole_batch=True)
     return replace(

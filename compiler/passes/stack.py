@@ -6,7 +6,7 @@ from dataclasses import replace
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement as mv
 from backpass.compiler.ir.node import Node, Op, topological
-from backpass.compiler.ir.reductions import LETTERS, Contract, Reduce, Softmax, contract
+from backpass.compiler.ir.reductions import LETTERS, Contract, Cumsum, Reduce, Softmax, contract
 
 
 def stacked(root: Node, values: Mapping[Op, Node], count: int) -> Node:
@@ -32,7 +32,7 @@ def _stacked(node: Node, done: dict[Node, Node], count: int) -> Node:
             ]
         case Reduce() | Softmax():
             op = replace(op, axes=tuple(axis + 1 for axis in op.axes))
-        case mv.Slice() | mv.Spread():
+        case mv.Slice() | mv.Spread() | Cumsum():
             op = replace(op, axis=op.axis + 1)
         case mv.Concat(axis):
             op, args = mv.Concat(axis + 1), [done.get(a) or mv.broadcast(a, (count, *a.shape)) for a in node.args]

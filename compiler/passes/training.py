@@ -47,7 +47,9 @@ def _derived(program: Program, stage: Stage, watched: dict[Node, Op], frozen: se
     by_leaf = differentiate(loss, list(leaves.values()))
     trained = [kept for kept, leaf in leaves.items() if leaf in by_leaf]
     if not trained:
-        blocked = "has a gradient for no parameter; comparisons, argmax, floor, 0/1 draws and stop_gradient pass none"
+        blocked = (
+            "has a gradient for no parameter; comparisons, argmax, rounding, 0/1 draws and stop_gradient pass none"
+        )
         raise Mistake(f"the objective {blocked if leaves else 'depends on no parameter'}", stage.span)
     if unreached := _frozen(program, stage, trained) - frozen:  # by any gradient, as behind stop_gradient
         return _derived(program, stage, watched, frozen | unreached)
@@ -71,9 +73,9 @@ def _switches(program: Program, stage: Stage, frozen: set[Layer]) -> dict[Blank,
     switches = {TRAINING: on} | {blank: on for optimizer in stage.optimizers.values() for blank in optimizer.switches}
     reached, inputs = set(topological([stage.objective])), set(inputs_of(stage.objective))
     for update in program.updates:
-        if update.call in reached:
+        if reached.intersection(update.results):
             switches[update.switch] = on
-        elif update.call is None:
+        elif not update.results:
             extra = [name for name in inputs_of(update.value) if name in program.inputs and name not in inputs]
             given = [Node(Input(f"{name}/given"), (), ()) for name in extra if name not in program.optional]
             switches[update.switch] = fold(ew.mul, (ew.gt(batch_mean(flag), 0) for flag in given), on)

@@ -11,6 +11,11 @@ from backpass.compiler.diagnostics import Mistake, Source, Span, did_you_mean
 from backpass.compiler.syntax import tree
 
 DECLARATIONS = ("const", "input", "param", "state", "output", "metric")
+MISPLACED = {
+    "if": "'if' needs a condition, as in if n > 1 { ... }",
+    "else": "'else' stands only after the '}' of an 'if', and before '{' or 'if'",
+    "elif": "there is no 'elif'; write 'else if'",
+}
 
 
 @v_args(meta=True)
@@ -27,7 +32,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Name(self._span(token), unicodedata.normalize("NFKC", str(token)))
 
     def _keyword(self, token: Token, *allowed: str) -> tree.Name:
-        if token not in allowed:
+        if token in MISPLACED:
+            self.mistakes.append(Mistake(MISPLACED[token], self._span(token)))
+        elif token not in allowed:
             expected = " or ".join(f"'{word}'" for word in allowed)
             hint = did_you_mean(token, allowed) or f"; expected {expected}"
             self.mistakes.append(Mistake(f"'{token}' cannot start this statement{hint}", self._span(token)))
@@ -36,7 +43,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def _children(self, _: Meta, children: list[Any]) -> list[Any]:
         return children
 
-    program = block = parameters = units = items = arguments = _children
+    program = block = parameters = units = items = arguments = values = _children
 
     def expression(self, _: Meta, children: list[Any]) -> Any:
         return children[0]
@@ -60,6 +67,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         name, declared, sign, value = children
         return tree.Declaration(self._span(meta), None, self._name(name), declared, [], sign == "~", value)
 
+    def unpacking(self, meta: Meta, children: list[Any]) -> tree.Unpacking:
+        return tree.Unpacking(self._span(meta), [self._name(name) for name in children[:-1]], children[-1])
+
     def update(self, meta: Meta, children: list[Any]) -> tree.Update:
         return tree.Update(self._span(meta), *children)
 
@@ -82,6 +92,11 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def loop(self, meta: Meta, children: list[Any]) -> tree.Loop:
         variable, values, body = children
         return tree.Loop(self._span(meta), self._name(variable), values, body)
+
+    def branch(self, meta: Meta, children: list[Any]) -> tree.Branch:
+        condition, body, otherwise = children
+        otherwise = [otherwise] if isinstance(otherwise, tree.Branch) else otherwise or []
+        return tree.Branch(self._span(meta), condition, body, otherwise)
 
     def result(self, meta: Meta, children: list[Any]) -> tree.Return:
         return tree.Return(self._span(meta), children[0])
@@ -131,6 +146,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
 
     def number(self, meta: Meta, children: list[Token]) -> tree.Number:
         return tree.Number(self._span(meta), float(children[0]))
+
+    def text(self, meta: Meta, children: list[Token]) -> tree.Text:
+        return tree.Text(self._span(meta), children[0][1:-1])
 
     def literal(self, meta: Meta, children: list[Any]) -> tree.List:
         return tree.List(self._span(meta), children[0])

@@ -15,7 +15,8 @@ from backpass import grammar
 from backpass.compiler import limits
 from backpass.compiler.diagnostics import MAX_ERRORS, Mistake, Source, Span, compile_error
 from backpass.compiler.syntax import tree
-from backpass.compiler.syntax.builder import TreeBuilder
+from backpass.compiler.syntax.builder import MISPLACED, TreeBuilder
+from backpass.compiler.syntax.keywords import with_keywords
 from backpass.runtime.disk_cache import T, remembered, text_digest
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -26,8 +27,7 @@ CHARACTER_HINTS = {
     "|": "write 'or'",
     "!": "write 'not'",
     "\\": "a line goes on only inside ( ) or [ ]",
-    "%": "write a - b * floor(a / b)",
-    "'": "write transpose(x) for a transpose, and double quotes around a column's name",
+    "'": "write transpose(x) for a transpose, and double quotes around text",
     "\N{MINUS SIGN}": "write '-'",
     "\N{EN DASH}": "write '-'",
     "\N{MULTIPLICATION SIGN}": "write '*'",
@@ -52,10 +52,13 @@ def _at(token: Token, message: str) -> _Rejected:
     return _Rejected(message, token.start_pos or 0, token.end_pos or 0)
 
 
-class _Lines(PostLex):
-    """Lets a line go on inside ( and [, and holds names to Python's rules."""
+class Tokens(PostLex):
+    """Lets a line go on inside ( and [, holds names to Python's rules, and finds the keywords that are not reserved."""
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        return with_keywords(self._lines(stream))
+
+    def _lines(self, stream: Iterator[Token]) -> Iterator[Token]:
         depth = blocks = 0
         for token in stream:
             if token.type in ("NAME", "MEMBER"):
@@ -89,7 +92,7 @@ def _parser_tables(rules: str) -> bytes:
         rules,
         parser="lalr",
         lexer="basic",
-        postlex=_Lines(),
+        postlex=Tokens(),
         start=["program", "expression"],
         propagate_positions=True,
     ).save(tables)
@@ -131,8 +134,10 @@ def _explain(text: str, error: UnexpectedToken) -> _Rejected:
     if "NUMBER" in expected:
         return _at(token, f"unexpected '{token}'; expected an expression")
     if token == "if":
-        return _at(token, "there is no 'if'; write where(condition, a, b)")
-    if token.type in ("NAME", "NUMBER") and "TIMES" in expected:
+        return _at(token, "'if' only starts a statement; to choose between values, write where(condition, a, b)")
+    if token in MISPLACED:
+        return _at(token, MISPLACED[token])
+    if token.type in ("NAME", "NUMBER", "STRING") and "TIMES" in expected:
         return _at(token, f"unexpected '{token}'; is an operator or a comma missing before it?")
     if token == "=" and "COMPARE" in expected:
         return _at(token, "unexpected '='; write '==' to compare")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
+from itertools import takewhile
 
 from backpass.compiler.diagnostics import Span
 
@@ -21,6 +22,11 @@ class Name(Expression):
 @dataclass(frozen=True, eq=False)
 class Number(Expression):
     value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Expression):
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +96,14 @@ class Declaration(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Unpacking(Statement):
+    """`a, b = f(x)`, or `a, b = b, a`."""
+
+    names: list[Name]
+    values: list[Expression]
+
+
+@dataclass(frozen=True, eq=False)
 class Update(Statement):
     target: Name
     value: Expression
@@ -124,8 +138,15 @@ class Loop(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Branch(Statement):
+    condition: Expression
+    body: list[Statement]
+    otherwise: list[Statement]
+
+
+@dataclass(frozen=True, eq=False)
 class Return(Statement):
-    value: Expression
+    values: list[Expression]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,21 +159,42 @@ def tree_text(item: object, depth: int = 0) -> str:
     indent = "  " * depth
     if isinstance(item, list | tuple):
         return "".join(tree_text(child, depth) for child in item)
-    if isinstance(item, Name | Number) or (isinstance(item, Expression) and depth > 40):
+    if isinstance(item, Name | Number | Text) or (isinstance(item, Expression) and depth > 40):
         return f"{indent}{item.span.text}\n"
     if not is_dataclass(item) or isinstance(item, Span):
         return f"{indent}{item}\n" if isinstance(item, str) else ""
     return f"{indent}{type(item).__name__}\n" + tree_text(list(vars(item).values()), depth + 1)
 
 
+def bound_names(statements: list[Statement]) -> Iterator[Name]:
+    """The names that these statements may give a value."""
+    for statement in statements:
+        match statement:
+            case Loop():
+                yield from bound_names(statement.body)
+            case Branch():
+                yield from bound_names(statement.body + statement.otherwise)
+            case Unpacking():
+                yield from statement.names
+            case Declaration() | Energy() | Function():
+                yield statement.name
+
+
+def always_returns(statements: list[Statement]) -> bool:
+    last = statements[-1] if statements else None
+    if isinstance(last, Branch):
+        return always_returns(last.body) and always_returns(last.otherwise)
+    return isinstance(last, Return)
+
+
 def sure_calls(statements: list[Statement]) -> Iterator[str]:
-    """The name in each call that these statements make whatever the constants are: not in a loop or an inner def."""
-    waiting: list[object] = list(statements)
+    """The name in each call that these statements make whatever the constants are: in no block, and before any `if`."""
+    waiting: list[object] = list(takewhile(lambda statement: not isinstance(statement, Branch), statements))
     while waiting:
         item = waiting.pop()
         if isinstance(item, Call):
             yield item.function.text
         if isinstance(item, list):
             waiting += item
-        elif isinstance(item, Expression | Argument | Declaration | Update | Return):
+        elif isinstance(item, Expression | Argument | Declaration | Unpacking | Update | Return):
             waiting += vars(item).values()

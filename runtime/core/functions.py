@@ -1,5 +1,7 @@
 """The functions that generated NumPy code calls. A module embeds those that it uses."""
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,19 @@ def sigmoid(a: Array) -> Array:
 
 def softplus(a: Array) -> Array:
     return np.maximum(a, 0) + np.log1p(np.exp(-np.abs(a)))
+
+
+ERF_TABLE = np.array([math.erf(step / 64) for step in range(6 * 64 + 1)])
+
+
+def erf(a: Array) -> Array:
+    """The nearest value in a table, plus the integral from there: a series about the middle of that short way."""
+    size = np.minimum(np.abs(a), 6)
+    step = np.rint(np.fmin(size, 6) * 64)
+    way = size - step / 64
+    m2, w2 = (size - way / 2) ** 2, way**2
+    mean_slope = np.exp(-m2) * (1 + w2 * ((2 * m2 - 1) / 12 + w2 * (4 * m2 * (m2 - 3) + 3) / 480))
+    return np.copysign(ERF_TABLE.astype(size.dtype)[step.astype(int)] + 2 / math.sqrt(math.pi) * way * mean_slope, a)
 
 
 def softmax(a: Array, axis: Any = -1) -> Array:
@@ -53,10 +68,33 @@ def long_sum(a: Array, axis: Any) -> Array:
 
 def long_product(a: Array, b: Array, run: int = 512) -> Array:
     """a @ b, a run of terms at a time, with the runs added up in float64."""
-    total = np.array(a[..., :run] @ b[:run], np.float64)
-    for first in range(run, len(b), run):
-        total += a[..., first : first + run] @ b[first : first + run]
+    columns = (slice(None),) * (b.ndim > 1)
+    total = (a[..., :run] @ b[..., :run, *columns]).astype(np.float64)
+    for first in range(run, a.shape[-1], run):
+        total += a[..., first : first + run] @ b[..., first : first + run, *columns]
     return total.astype(a.dtype)
+
+
+def einsum(subscripts: str, a: Array, b: Array, matmul: Callable[[Array, Array], Array] = np.matmul) -> Array:
+    """As np.einsum where each letter stands at least twice, but as one stack of matrix products, which a BLAS takes."""
+    left, right, result = subscripts.replace("->", ",").split(",")
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    stack = [letter for letter in result if letter in left and letter in right]
+    summed = [letter for letter in left if letter not in result]
+    down, across = ([letter for letter in result if letter not in other] for other in (right, left))
+
+    def matrices(x: Array, own: str, *groups: list[str]) -> Array:
+        x = x.transpose([own.index(letter) for group in groups for letter in group])
+        x = x.reshape([math.prod(sizes[letter] for letter in group) for group in groups])
+        return x if x.itemsize in x.strides[1:] and min(x.strides) > 0 else np.ascontiguousarray(x)
+
+    a, b, order = (
+        matrices(a, left, stack, down, summed),
+        matrices(b, right, stack, summed, across),
+        stack + down + across,
+    )
+    product = (matmul(a, b) if summed else a * b).reshape([sizes[letter] for letter in order])
+    return product.transpose([order.index(letter) for letter in result])
 
 
 def guard(factor: Array, product: Array) -> Array:

@@ -15,6 +15,16 @@ output p = softmax(transpose(W, [2, 0, 1])[:2] @ b[:, 0] + V, axis = 1)"""
     + TRAIN.format(
         "cross_entropy(p, y) + logsumexp(b) + sum(max(a, axis = 0)) + sum(abs(V))", "clip = 0.1\n l2 = 0.01"
     ),
+    "products": """input x: real[2, 3, 4]
+input y: class(5)[3]
+param W: real[3, 4, 2] ~ normal(0, 1)
+param v: real[3] ~ normal(0, 1)
+q = einsum("hqd,qdk,q->hqk", x / 255, W, v)
+scores = where(outer(range(3), [1, 1, 1]) >= range(3), q @ transpose(q, [0, 2, 1]), -inf)
+a = cumsum(pad(erf(softmax(scores)), [[0, 1], [2, 0]], value = v[0]), axis = 1)
+b = scatter(v % 0.3, y, 5) - (v[1] % -0.7) * pad(v, 1) - round(3 * v[2]) // 2
+output z = mean(a @ identity(3)) + sum(log_softmax(b)) + sum(identity(17) * v[0]) + argmin(v)"""
+    + TRAIN.format('z^2 + einsum("ii", W[:2, 0])', ""),
     "batch_norm": """input x: real[5]
 input y: class(3)
 h = dropout(gelu(batch_norm(dense(x / 255, 4))), 0.25)
@@ -40,7 +50,7 @@ param θ: real[2] ~ normal(0, 1)
 param 重み: real = 1
 loss = tanh(θ * t1 / 255)
 d_loss = loss * d_θ
-output inf = sum(d_loss * loss) * 重み"""
+output inf = sum(d_loss * loss) * 重み + max([é, -inf])"""
     + TRAIN.format("(inf - é)^2", ""),
 }
 

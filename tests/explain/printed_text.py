@@ -1,6 +1,7 @@
 """Evaluates what `explain` prints, as a reader with NumPy would: line by line, for one example at a time."""
 
 import ast
+import math
 import re
 
 import numpy as np
@@ -46,7 +47,9 @@ FUNCTIONS = {
     "concat": lambda *parts, axis=0: np.concatenate(parts, axis),
     "range": np.arange,
     "scatter": _scatter,
-    "alias_table": alias_table,
+    "cumsum": np.cumsum,
+    "round": np.round,
+    "erf": np.vectorize(math.erf),
 }
 
 
@@ -68,7 +71,7 @@ class Reader:
                 iteration = (iteration + 1) % rounds
                 position = body if iteration else position
             elif line:
-                left, right = re.fullmatch(r"(\w+\(.*?\)|\S+) [=~] (.*)", line).groups()
+                left, right = re.fullmatch(r"(\w+\(.*?\)|[^\s:]+)(?:: [^~]+)? [=~] (.*)", line).groups()
                 python = re.sub(NAME, lambda name: f'value("{name[0]}")', right).replace("^", "**")
                 tree = ast.parse(python, mode="eval").body
                 values = self._draw(tree, draws[position], iteration) if position in draws else self._each(tree)

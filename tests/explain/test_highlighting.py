@@ -12,14 +12,16 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from backpass.compiler.elaborate.statements import KINDS
 from backpass.compiler.syntax.builder import DECLARATIONS
+from backpass.compiler.syntax.parser import Tokens
 from backpass.grammar.lexer import BackpassLexer
 
 GRAMMAR = resources.files("backpass.grammar")
-PARSER = Lark((GRAMMAR / "backpass.lark").read_text("utf-8"), start="program", parser="lalr")
+PARSER = Lark((GRAMMAR / "backpass.lark").read_text("utf-8"), start="program", parser="lalr", postlex=Tokens())
 RESERVED = {
     t.pattern.value for t in PARSER.terminals if isinstance(t.pattern, PatternStr) and t.pattern.value.isalpha()
 }
 BY_POSITION = {*DECLARATIONS, *KINDS, "shared", "energy", "train", "optional", "from", "rest", "except"}
+BY_POSITION |= {"if", "else"}
 EVERY_KEYWORD = """const n = 2
 input x: real[n] from rest except "id"
 input y: class(2) optional from -1
@@ -28,6 +30,8 @@ shared def f(a) { state s: binary = 0
   return a }
 energy e(v: binary[n]) { return -w @ v }
 for i in [1] { z = not y and y or y }
+if n > 2 { k = 1 } else if (n) { k = n // 2 }
+else { k = n % 2 }
 output p = f(x)
 metric m = z
 train first { minimize sum(w * x) }

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from example_cases import EXAMPLES, random_data
 from explained_models import each_model, source_of
-from printed_text import Reader
+from printed_text import NAME, Reader
 
 from backpass.compiler import pipeline
 from backpass.compiler.explain.chapters import chapters
@@ -71,6 +71,30 @@ def test_the_text_of_a_random_program(seed, build_reference, monkeypatch):
     model = build_reference(program.source("momentum(lr = 0.0001)", ROWS), dtype="float64")
     model.set_params(program.params)
     check_text(model, program.data)
+    check_language(model)
+
+
+@each_model
+def test_each_printed_formula_is_language(name, build_reference):
+    source, consts = source_of(name)
+    check_language(build_reference(source, consts=consts))
+
+
+def check_language(model):
+    """Each line is compiled on inputs that stand for the names which it reads, and must have the printed shape."""
+    texts = texts_by_title(model)
+    for chapter in chapters(pipeline.differentiated(pipeline.elaborated(model._built.request))):
+        nodes = {str(name): node for node, name in chapter.names.items()}
+        inputs = {name: f"v{number}" for number, name in enumerate(nodes)}
+        lines, shapes = [f"input {inputs[name]}: {node.type_text}" for name, node in nodes.items()], {}
+        for line in equations_in(texts[chapter.title]):
+            if parts := re.fullmatch(r"(\w+\(.*?\)|[^\s:]+)((?:: [^~]+)? [=~] )(.*)", line):
+                left, sign, right = parts.groups()
+                right = re.sub(NAME, lambda word, inputs=inputs: inputs.get(word[0], word[0]), right)
+                shapes[result := f"r{len(shapes)}"] = nodes[left].shape
+                lines.append(f"output {result}{' ~ ' if right.startswith('normal') and '|' in left else sign}{right}")
+        program = pipeline.elaborated(pipeline.Request("\n".join(lines).replace("data_mean", "batch_mean")))
+        assert shapes and {name: node.shape for name, node in program.outputs.items()} == shapes
 
 
 def check_text(model, data):

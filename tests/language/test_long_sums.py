@@ -1,6 +1,7 @@
 """A float32 sum is within 1e-5 at any length. Equal terms are the hardest, since their roundings go the same way."""
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose
 
@@ -33,8 +34,7 @@ def test_sums_over_the_rows(build, rows):
     assert model.evaluate(data)["spread"] == pytest.approx(TERM / 2, rel=1e-5)
 
 
-@pytest.mark.parametrize("length", [1_000, 9_999, 300_001])
-def test_sums_along_an_axis(build, length):
+def check_sums_along_an_axis(build, predict, length, rows=2):
     total = float(TERM) * length
     cases = {
         "mean(x, axis = 0)": TERM,
@@ -47,14 +47,45 @@ def test_sums_along_an_axis(build, length):
         "logsumexp(x / 100, axis = 0) - x[0] / 100": np.log(length),
         "softmax(log(x) * (reshape(range(n), [n, 1]) > 0), axis = 0)[1]": TERM / (1 + total - TERM),
         "grad(sum(pair[index] * x[:, 0]), pair)[1]": total,
+        "cumsum(x, axis = 0)[:, 1] / range(1, n + 1)": TERM,
+        "cumsum(x)[-1]": 2 * total,
+        "grad(cumsum(ones) @ x[:, 0], ones)[0]": total,
+        "scatter(x, index, 2)[1]": total,
+        'einsum("ij,ij->j", x, x / x)': total,
+        "W[0] @ x[:, 1]": total,
+        "w @ x[:, 1]": total,
+        "log_softmax(log(x[:, 0]) * (range(n) > 0))[1]": np.log(TERM / (1 + total - TERM)),
+        "softmax(log(x[:, 0]) * (range(n) == 0) / 9)[1]": 1 / (length - 1 + float(TERM) ** (1 / 9)),
     }
     source = f"const n = {length}\ninput x: real[n, 2]\ninput ones: real[n]\ninput index: class(2)[n]\n"
-    source += "input pair: real[2]\nparam W: real[17, n] = 1\n"
+    source += "input pair: real[2]\nparam W: real[17, n] = 1\nparam w: real[n] = 1\n"
     model = build(source + "\n".join(f"output v{number} = {text}" for number, text in enumerate(cases)))
-    ones = np.ones((2, length), np.float32)
-    found = model.predict({"x": np.full((2, length, 2), TERM), "ones": ones, "index": ones, "pair": np.eye(2)})
+    ones, x = np.ones((rows, length), np.float32), np.full((rows, length, 2), TERM)
+    found = predict(model, {"x": x, "ones": ones, "index": ones, "pair": np.eye(rows, 2)})
     for number, (text, expected) in enumerate(cases.items()):
         assert_allclose(found[f"v{number}"], expected, rtol=1e-5, err_msg=text)
+
+
+@pytest.mark.parametrize("length", [1_000, 9_999, 300_001])
+def test_sums_along_an_axis(build, length):
+    check_sums_along_an_axis(build, lambda model, data: model.predict(data), length)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("length", [512, 2_048, 16_384, 300_001])
+def test_sums_in_an_onnx_file(build_reference, in_onnx_runtime, length, rows):
+    check_sums_along_an_axis(build_reference, in_onnx_runtime, length, rows)
+
+
+def test_a_mean_over_many_rows_in_an_onnx_file(build_reference, in_onnx_runtime):
+    model = build_reference("input x: real[3]\noutput a = batch_mean(x)\noutput b = batch_mean(outer(x, x / x))")
+    for found in in_onnx_runtime(model, {"x": np.full((200_000, 3), TERM)}).values():
+        assert_allclose(found, TERM, rtol=1e-5)
+
+
+def test_a_wide_dense_layer_stays_float32_in_an_onnx_file(build_reference, tmp_path):
+    build_reference("input x: real[8192]\noutput p = softmax(dense(x, 3))").export(tmp_path / "model.onnx")
+    assert "Cast" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
 
 
 @pytest.mark.parametrize("optimizer", ["sgd(lr = 1)", "recording()"])

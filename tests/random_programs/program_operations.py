@@ -24,6 +24,7 @@ UNARY = {
     "log(1 - 1 / (1 + exp(-{0})))": lambda a: (-a).sigmoid().log(),
     "log(1 + exp({0}))": lambda a: a.exp().log1p(),
     "gelu({0})": lambda a: torch.nn.functional.gelu(a, approximate="tanh"),
+    "erf({0})": torch.erf,
     "silu({0})": lambda a: a * a.sigmoid(),
     "{0} * stop_gradient({0})": lambda a: a * a.detach(),
 }
@@ -42,6 +43,9 @@ KINKED = {
     "maximum({0}, {1})": torch.maximum,
     "minimum({0}, {1})": torch.minimum,
     "floor({0} - {1})": lambda a, b: (a - b).floor().detach(),
+    "round({0} - {1})": lambda a, b: (a - b).round().detach(),
+    "({0} - {1}) // 0.7": lambda a, b: ((a - b) / 0.7).floor().detach(),
+    "({0} - {1}) % (-1 - {1}^2)": lambda a, b: a - b + (1 + b * b) * ((a - b) / (-1 - b * b)).floor().detach(),
     "clip({0}, {1} - 1, {1})": lambda a, b: torch.minimum(torch.maximum(a, b - 1), b),
     "where({0} > {1}, sin({0}), {1})": lambda a, b: torch.where(a > b, a.sin(), b),
     "where({1} <= 0.01234, {0}, 0.3)": lambda a, b: torch.where(b <= 0.01234, a, 0.3),
@@ -91,7 +95,7 @@ def softmax(g):
     axis = g.random.randrange(-a.rank, a.rank)
     text = g.choice([f"softmax({a}, axis = {axis})", f"exp({a}) / sum(exp({a}), axis = {axis}, keepdims = true)"])
     if g.chance(0.4):
-        return g.let(f"log({text})", lambda a: a.log_softmax(axis), a)
+        return g.let(g.choice([f"log({text})", f"log_softmax({a}, {axis})"]), lambda a: a.log_softmax(axis), a)
     return g.let(text, lambda a: a.softmax(axis), a)
 
 
@@ -103,6 +107,8 @@ def untied(g, a):
 def argmax(g):
     a, keep = untied(g, g.any((1, 2, 3))), g.chance(0.3)
     axis = g.random.randrange(a.rank)
+    if g.chance(0.3):
+        return g.let(f"argmin({a}) / {a.size}", lambda a: a.argmin().double() / a.size, a)
     if g.chance(0.5):
         text = f"argmax({a}, axis = {axis}, keepdims = {int(keep)}) / {a.shape[axis]}"
         return g.let(text, lambda a: a.argmax(axis, keep).double() / a.shape[axis], a)
@@ -118,7 +124,7 @@ def onehot(g):
 
 def product(g):
     a, size, rank = g.any((1, 2, 3)), g.choice(g.sizes), g.choice((1, 2, 2, 2, 3))
-    stack = g.choice((a.shape[0], 1)) if a.rank == 3 else g.choice((1, 2, 3))
+    stack = g.choice((a.shape[0], 1)) if a.rank == 3 and a.shape[0] > 1 else g.choice((1, 2, 3))
     on_left = g.chance(0.5)
     inner = a.shape[-1] if on_left else a.shape[max(a.rank - 2, 0)]
     shape = (inner,) if rank == 1 else (stack,) * (rank - 2) + ((inner, size) if on_left else (size, inner))
@@ -127,6 +133,66 @@ def product(g):
         return None
     left, right = (a, g.shaped(shape))[:: 1 if on_left else -1]
     return g.let(f"{left} @ {right}", torch.matmul, left, right)
+
+
+def einsum(g):
+    """Letters are shared, repeated within an operand, summed in only one, or of size 1 in some."""
+    first = g.any((1, 2, 3))
+    sizes = {"m": g.choice(g.sizes), "N": g.choice((2, 3))} | dict(zip("iJk", first.shape, strict=False))
+    operands, written = [first], ["iJk"[: first.rank]]
+    for _ in range(g.choice((1, 1, 2))):
+        letters = "".join(g.random.choices(list(sizes), k=g.choice((1, 2, 2, 3))))
+        shape = tuple(1 if letters.count(letter) == 1 and g.chance(0.1) else sizes[letter] for letter in letters)
+        if not g.fits(shape):
+            return None
+        operands.append(g.shaped(shape))
+        written.append(letters)
+    present = list(dict.fromkeys("".join(written)))
+    result = "".join(g.random.sample(present, min(len(present), g.choice((0, 1, 2, 2, 3)))))
+    if not g.fits([sizes[letter] for letter in result]) or math.prod(sizes[letter] for letter in present) > 10**6:
+        return None
+    subscripts = f"{','.join(written)}->{result}"
+    text = f'einsum("{subscripts}", {", ".join(map(str, operands))})'
+    return g.let(text, lambda *operands: torch.einsum(subscripts, *operands), *operands)
+
+
+def cumsum(g):
+    a = g.any((1, 2, 3))
+    axis = g.random.randrange(-a.rank, a.rank)
+    return g.let(f"cumsum({a}, axis = {axis})", lambda a: a.cumsum(axis), a)
+
+
+def pad(g):
+    a = g.any((1, 2, 3))
+    widths = [[g.choice((0, 1, 2, 17)) for _ in "ab"] for _ in range(g.random.randint(1, a.rank))]
+    last_first = [width for pair in (widths + [[0, 0]] * (a.rank - len(widths)))[::-1] for width in pair]
+    border = torch.nn.functional.pad(torch.zeros(a.shape, dtype=torch.float64), last_first, value=1)
+    if not g.fits(border.shape):
+        return None
+    if g.chance(0.6):
+        return g.let(f"pad({a}, {widths})", lambda a: torch.nn.functional.pad(a, last_first), a)
+    text = f"pad({a}, {widths}, value = {(value := g.shaped(()))})"
+    return g.let(text, lambda a, value: torch.nn.functional.pad(a, last_first) + border * value, a, value)
+
+
+def broadcast(g):
+    a = g.any((0, 1, 2))
+    shape = [g.choice(g.sizes) if size == 1 else size for size in (1, *a.shape)]
+    return g.let(f"broadcast({a}, {shape})", lambda a: a.expand(shape), a) if g.fits(shape) else None
+
+
+def scatter(g):
+    a, length = g.any((1, 2, 3)), g.choice(g.sizes)
+    axis = g.random.randrange(a.rank)
+    if not g.fits((*a.shape[:axis], length, *a.shape[axis + 1 :])):
+        return None
+    index, args, positions = _index(g, length, (a.shape[axis],))
+
+    def function(a, *read):
+        places = (positions(*read)[:, None] == torch.arange(length)).double()
+        return (a.movedim(axis, -1) @ places).movedim(-1, axis)
+
+    return g.let(f"scatter({a}, {index}, {length}, axis = {axis})", function, a, *args)
 
 
 def outer(g):
@@ -152,7 +218,7 @@ def reshape(g):
 
 def _slice(g, length):
     while True:
-        start, stop = (g.choice((None, g.random.randrange(-length, length))) for _ in range(2))
+        start, stop = (g.choice((None, g.random.randrange(-length - 2, length + 3))) for _ in range(2))
         item = slice(start, stop, g.choice((1, 1, 1, -1, 2, 3, -2)))
         if range(length)[item]:
             return f"{start}:{stop}:{item.step}".replace("None", ""), item
@@ -290,9 +356,10 @@ def states(g):
 
 
 INSIDE_GRAD = [unary, binary, kinked, reduction, softmax, product, outer, transpose, reshape, subscript, concat]
+INSIDE_GRAD += [einsum, cumsum, pad, broadcast, scatter]
 OPERATIONS = [
     *INSIDE_GRAD,
-    *[unary, binary, binary, reduction, product, product, product, subscript, subscript],
+    *[unary, binary, binary, reduction, product, product, product, einsum, subscript, subscript],
     *[argmax, onehot, literal, batch_mean, grad, states],
 ]
 WITH_JUMPS = {kinked, argmax}
