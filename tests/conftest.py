@@ -2,6 +2,7 @@
 
 import shlex
 
+import numpy as np
 import pytest
 
 import backpass
@@ -62,6 +63,25 @@ def build_reference():
 def load(device):
     """`load(path, **keywords)` opens a model file or a saved model on `device`."""
     return lambda path, **keywords: backpass.load(path, **BACK_ENDS[device] | keywords)
+
+
+@pytest.fixture
+def in_onnx_runtime(tmp_path):
+    """`in_onnx_runtime(model, data)` is `predict`, through an exported file."""
+    import onnx
+    import onnxruntime
+
+    def predict(model, data):
+        model.export(path := tmp_path / "model.onnx")
+        onnx.checker.check_model(path, full_check=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(path, options)
+        types = {port.name: np.int64 if "int64" in port.type else np.float32 for port in session.get_inputs()}
+        found = session.run(None, {name: np.asarray(data[name], dtype) for name, dtype in types.items()})
+        return dict(zip((port.name for port in session.get_outputs()), found, strict=True))
+
+    return predict
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ class Reader:
                 return self._apply(eval(f"lambda x, y: np.asarray({text}, float)"), [a, b])
             case ast.UnaryOp(ast.USub(), x):
                 return self._apply(np.negative, [x])
-            case ast.List(items) if "inf" in ast.unparse(tree):
+            case ast.List(items) if re.search("inf|/", ast.unparse(tree)):
                 return self._apply(lambda *values: np.array(values, float), items)
         value = ast.literal_eval(tree)
         return [np.array(value, float) if isinstance(value, list) else value] * len(self.rows)

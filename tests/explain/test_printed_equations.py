@@ -82,9 +82,11 @@ def test_each_printed_formula_is_language(name, build_reference):
 
 def check_language(model):
     """Each line is compiled on inputs that stand for the names which it reads, and must have the printed shape."""
-    texts = texts_by_title(model)
+    texts, prepared = texts_by_title(model), {}
     for chapter in chapters(pipeline.differentiated(pipeline.elaborated(model._built.request))):
-        nodes = {str(name): node for node, name in chapter.names.items()}
+        nodes = {str(name): node for node, name in chapter.names.items()} | prepared
+        if chapter.title == "Before training":  # later chapters have a table of draws in the form that runs
+            prepared = {name: node for name, node in nodes.items() if node.args}
         inputs = {name: f"v{number}" for number, name in enumerate(nodes)}
         lines, shapes = [f"input {inputs[name]}: {node.type_text}" for name, node in nodes.items()], {}
         for line in equations_in(texts[chapter.title]):

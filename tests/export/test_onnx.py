@@ -24,6 +24,7 @@ def test_each_primitive_has_a_rule():
     abstract = {Op, movement.View, movement.Indexed, loops.RoundLeaf, elementwise.Elementwise}
     gone_by_then = {leaves.Blank, energy.Group, energy.Query, reductions.Derivative, reductions.Watch}
     gone_by_then |= {elementwise.identity, elementwise.stop_gradient, elementwise.settled}
+    gone_by_then |= {elementwise.floor_divide, elementwise.remainder}
     only_in_training = {tables.TotalByIndex, tables.PutRows, tables.AliasTable, exchange.Exchange, reductions.JointNorm}
     modules = [import_module(f"{ir.__name__}.{module.name}") for module in pkgutil.iter_modules(ir.__path__)]
     primitives = {

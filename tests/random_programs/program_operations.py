@@ -108,7 +108,7 @@ def argmax(g):
     a, keep = untied(g, g.any((1, 2, 3))), g.chance(0.3)
     axis = g.random.randrange(a.rank)
     if g.chance(0.3):
-        return g.let(f"argmin({a}) / {a.size}", lambda a: a.argmin().double() / a.size, a)
+        return g.let(f"argmin({a}) / {a.size}", lambda a: a.argmin().double() / a.numel(), a)
     if g.chance(0.5):
         text = f"argmax({a}, axis = {axis}, keepdims = {int(keep)}) / {a.shape[axis]}"
         return g.let(text, lambda a: a.argmax(axis, keep).double() / a.shape[axis], a)

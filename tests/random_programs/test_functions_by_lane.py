@@ -25,19 +25,20 @@ PAIRS = {"a^b": np.power, "a / b": np.divide, "maximum(a, b)": np.maximum, "mini
 PAIRS |= {"a < b": np.less, "a != b": np.not_equal, "where(a, b, 7)": lambda a, b: np.where(a != 0, b, 7)}
 # Past 2^24 a quotient is rounded, so NumPy is asked in the model's own type.
 WHOLE = {"a // b": np.floor_divide, "a % b": np.remainder}
-WHOLE |= {"sign(1 / (a // b))": lambda a, b: np.sign(1 / (a // b)), "1 / (a % b) > 0": lambda a, b: 1 / (a % b) > 0}
+ZERO_SIGNS = {"1 / (a // b) > 0": lambda a, b: 1 / (a // b) > 0, "1 / (a % b) > 0": lambda a, b: 1 / (a % b) > 0}
+WHOLE |= ZERO_SIGNS
 # Inputs are finite, so the other values are made by a division.
 SOURCE = "input top: real[2, 64]\ninput bottom: real[2, 64]\na = top[0] / bottom[0]\nb = top[1] / bottom[1]\n"
 SOURCE += "\n".join(f"output v{number} = {text}" for number, text in enumerate(FUNCTIONS | PAIRS | WHOLE))
 
 
-def check(model, dtype):
+def check(predict, dtype, excused=()):
     random = np.random.default_rng(0)
     # In half of the rows, the edges are few among ordinary values, which is when a driver takes its short cuts.
     values = random.choice(EDGES, (400, 2, 64))
     values = np.where(random.random(values.shape) < np.arange(400)[:, None, None] % 2 * 0.85, 4, values).astype(dtype)
     finite = np.isfinite(values)
-    found = model.predict({"top": np.where(finite, values, np.nan_to_num(np.sign(values))), "bottom": finite})
+    found = predict({"top": np.where(finite, values, np.nan_to_num(np.sign(values))), "bottom": finite})
     a, b = np.moveaxis(values.astype(float), 1, 0)
     with np.errstate(all="ignore"):
         expected = [f(a) for f in FUNCTIONS.values()] + [f(a, b) for f in PAIRS.values()]
@@ -45,17 +46,22 @@ def check(model, dtype):
         rtol, atol = (3e-6, 1e-37) if dtype == "float32" else (1e-14, 1e-307)
         wrong = {}
         for text, right, got in zip(FUNCTIONS | PAIRS | WHOLE, expected, found.values(), strict=True):
-            if (bad := ~np.isclose(got, right.astype(dtype), rtol, atol, equal_nan=True)).any():
+            if text not in excused and (bad := ~np.isclose(got, right.astype(dtype), rtol, atol, equal_nan=True)).any():
                 wrong[text] = {"a": a[bad][:3], "b": b[bad][:3], "got": got[bad][:3], "right": right[bad][:3]}
     assert not wrong, "\n".join(map(str, wrong.items()))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_on_each_back_end(build, dtype):
-    check(build(SOURCE, dtype=dtype), dtype)
+    check(build(SOURCE, dtype=dtype).predict, dtype)
+
+
+def test_in_an_onnx_file(build_reference, in_onnx_runtime):
+    """ONNX Runtime's Where drops the sign of a zero."""
+    check(lambda data: in_onnx_runtime(build_reference(SOURCE), data), "float32", ZERO_SIGNS)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_at_each_width(monkeypatch, vector_bytes, dtype):
-    check(builder_for(monkeypatch, vector_bytes, 2)(SOURCE, dtype=dtype), dtype)
+    check(builder_for(monkeypatch, vector_bytes, 2)(SOURCE, dtype=dtype).predict, dtype)
