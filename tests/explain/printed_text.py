@@ -6,8 +6,6 @@ import re
 
 import numpy as np
 
-from backpass.runtime.core.functions import alias_table
-
 NAME = r"""(?<![\w.])[^\W\d][\w.]*'?(?![\w.'(]| = |[,\w]*(->\w*)?")"""
 
 

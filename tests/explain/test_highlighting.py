@@ -16,7 +16,9 @@ from backpass.compiler.syntax.parser import Tokens
 from backpass.grammar.lexer import BackpassLexer
 
 GRAMMAR = resources.files("backpass.grammar")
-PARSER = Lark((GRAMMAR / "backpass.lark").read_text("utf-8"), start="program", parser="lalr", lexer="basic", postlex=Tokens())
+PARSER = Lark(
+    (GRAMMAR / "backpass.lark").read_text("utf-8"), start="program", parser="lalr", lexer="basic", postlex=Tokens()
+)
 RESERVED = {
     t.pattern.value for t in PARSER.terminals if isinstance(t.pattern, PatternStr) and t.pattern.value.isalpha()
 }
