@@ -41,11 +41,12 @@ z ~ normal(a, 1)
 output smooth = concat(exp(-u), log(u), log1p(u), sqrt(u), sin(a), cos(a), tanh(a), sigmoid(a), softplus(a), u^a, z)
 output small = 1e9 * concat(expm1(1e-9 * a), log1p(1e-9 * a)) + expm1(-mean(u))
 output bent = concat(maximum(a, x), minimum(a, x), xlogy(u, u), a / u, log(sigmoid(a)), sign(x), floor(3 * x))
+output whole = concat(round(3 * x), round(floor(7 * x) / 2), floor(9 * x) // -2, floor(9 * x) % 4, x % 0.25, erf(a))
 output tests = where(x < 0 or x >= 1, x == 0, x != 0 and not x > 0.5) + (x <= 0.25) + known(t)
 output divided = floor((41 * floor(3 * x)) / 41) + floor((97 * floor(x)) / 97)
 output reduced = concat(max(a), min(a), logsumexp(a), argmax(x), log(softmax(a)))
 train {
-  minimize mean(smooth) + mean(small) + mean(bent) + mean(reduced) * t
+  minimize mean(smooth) + mean(small) + mean(bent) + mean(whole) + mean(reduced) * t
   optimizer = sgd(lr = 0.1 / (step + epoch))
   batch = 7
 }
@@ -70,7 +71,7 @@ train {
 SUMS = """
 input x: real[301]
 param w: real[301] ~ normal(0, 1)
-output s = concat(mean(x * w), max(x + w), min(x - w))
+output s = concat(mean(x * w), max(x + w), min(x - w), mean(cumsum(pad(x * w, [[2, 1]]))) / 9)
 train {
   minimize sum(s^2)
   optimizer = sgd(lr = 0.1)

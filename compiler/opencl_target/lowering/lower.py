@@ -17,9 +17,11 @@ from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import Contract, Reduce, Softmax, batch_mean, keeping, reduce
 from backpass.compiler.ir.tables import PutRows
 from backpass.compiler.opencl_target.lowering.norms import joint_norms
+from backpass.compiler.opencl_target.lowering.prefix_sums import prefix_sums
 from backpass.compiler.opencl_target.lowering.primitives import Copy, RunningSum, copy
 from backpass.compiler.opencl_target.lowering.reciprocals import with_reciprocals
 from backpass.compiler.opencl_target.lowering.tables import reading_ahead, scatters_for, totals_by_index
+from backpass.compiler.passes.divisions import through_fmod
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import TIDY, mean_inside_product, signs
@@ -156,7 +158,8 @@ def lower(routine: Routine, dtype: str) -> list[Node]:
     routine = with_reciprocals(routine)
     writes = routine.writes
     tables = {name: node for name, node in writes.items() if isinstance(node.op, PutRows)}
-    expansions = (exponentials, small_powers, selections, outer_products, totals_by_index, test_what_is_kept)
+    expansions = [exponentials, small_powers, through_fmod, selections, prefix_sums, outer_products]
+    expansions += [totals_by_index, test_what_is_kept]
     expand = Rewriter(fold_small, *TIDY, signs, mean_inside_product, partial(joint_norms, dtype), *expansions)
     finish = Rewriter(reading_ahead(tables), operands_in_memory, carried_in_memory, exchanged_in_memory)
     results = [copy(node, Copy(output=name)) for name, node in routine.outputs.items()]

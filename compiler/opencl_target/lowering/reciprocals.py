@@ -5,6 +5,8 @@ from backpass.compiler.ir.movement import Indexed
 from backpass.compiler.ir.node import Node, stamp, topological
 from backpass.compiler.ir.program import Routine
 
+STEPPED = (ew.floor, ew.rounded, ew.sign, ew.floor_divide, ew.remainder)
+
 
 def with_reciprocals(routine: Routine) -> Routine:
     """That may change a quotient's last bit, so none is changed that a jump could magnify, as in floor(41 / 41)."""
@@ -22,4 +24,4 @@ def with_reciprocals(routine: Routine) -> Routine:
 
 def _jumps(node: Node) -> bool:
     op = node.op
-    return op in (ew.floor, ew.sign) or isinstance(op, Indexed) or (isinstance(op, ew.Elementwise) and op.is_comparison)
+    return op in STEPPED or isinstance(op, Indexed) or (isinstance(op, ew.Elementwise) and op.is_comparison)

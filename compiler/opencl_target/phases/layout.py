@@ -25,7 +25,7 @@ from backpass.compiler.opencl_target.profile import Machine
 
 # Rough cycles for one vector. Only their proportions matter.
 LOAD, SHIFTED_LOAD, MULTIPLY_ADD, TRANSPOSE, DRAW = 1, 3, 0.5, 4, 40
-SLOW_OPERATIONS: dict[Op, float] = {ew.div: 4, ew.sqrt: 5, ew.power: 80}
+SLOW_OPERATIONS: dict[Op, float] = {ew.div: 4, ew.sqrt: 5, ew.power: 80, ew.fmod: 80, ew.erf: 40}
 SLOW_OPERATIONS |= dict.fromkeys([ew.exp, ew.expm1, ew.log, ew.log1p, ew.sin, ew.cos, ew.tanh], 15)
 FEWEST_ROWS = 4  # for a vector of one scalar from each
 SCATTERED = -2
