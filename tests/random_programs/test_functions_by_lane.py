@@ -25,7 +25,7 @@ PAIRS = {"a^b": np.power, "a / b": np.divide, "maximum(a, b)": np.maximum, "mini
 PAIRS |= {"a < b": np.less, "a != b": np.not_equal, "where(a, b, 7)": lambda a, b: np.where(a != 0, b, 7)}
 # Past 2^24 a quotient is rounded, so NumPy is asked in the model's own type.
 WHOLE = {"a // b": np.floor_divide, "a % b": np.remainder}
-ZERO_SIGNS = {"1 / (a // b) > 0": lambda a, b: 1 / (a // b) > 0, "1 / (a % b) > 0": lambda a, b: 1 / (a % b) > 0}
+ZERO_SIGNS = {"8 / (a // b) > 0": lambda a, b: 8 / (a // b) > 0, "8 / (a % b) > 0": lambda a, b: 8 / (a % b) > 0}
 WHOLE |= ZERO_SIGNS
 # Inputs are finite, so the other values are made by a division.
 SOURCE = "input top: real[2, 64]\ninput bottom: real[2, 64]\na = top[0] / bottom[0]\nb = top[1] / bottom[1]\n"

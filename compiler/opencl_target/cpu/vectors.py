@@ -15,7 +15,7 @@ DRAWN_AT_ONCE = 8  # vectors
 # Drivers call a library for an exponential or a logarithm, which spills every register; the others they get wrong.
 OWN_FUNCTIONS = {
     "float32": (ew.exp, ew.expm1, ew.log, ew.log1p, ew.tanh, ew.sin, ew.cos),
-    "float64": (ew.power, ew.sin, ew.cos),
+    "float64": (ew.power, ew.fmod, ew.sin, ew.cos),
 }
 
 
