@@ -78,12 +78,14 @@ CASES = {case.strip(): case.strip() for case in AS_IN_NUMPY.strip().replace("\n"
     "scatter(M, [1, 1, 0, -1], 3, axis = -1)": "M @ eye(3)[[1, 1, 0, 2]]",
     "scatter(reshape(M, [2, 2, 3]), reshape(words[:4], [2, 2]), 3)": "eye(3)[words[:4]].T @ M.reshape(4, 3)",
 }
-SOURCE = INPUTS + "\n".join(f"output o{i} = {case.replace('True', 'true')}" for i, case in enumerate(CASES))
+LINES = [f"output o{i} = {case.replace('True', 'true')}" for i, case in enumerate(CASES)]
 
 
 @pytest.fixture(scope="module")
 def outputs(build):
-    return dict(zip(CASES, build(SOURCE).predict(DATA).values(), strict=True))
+    """In two models, since a kernel takes only so many arguments."""
+    first, second = (build(INPUTS + "\n".join(lines)).predict(DATA) for lines in (LINES[:80], LINES[80:]))
+    return dict(zip(CASES, (first | second).values(), strict=True))
 
 
 def check(case, found):
@@ -99,5 +101,6 @@ def test_expression_means_what_numpy_means(outputs, case):
 
 
 def test_each_means_the_same_in_an_onnx_file(build_reference, in_onnx_runtime):
-    for case, found in zip(CASES, in_onnx_runtime(build_reference(SOURCE), DATA).values(), strict=True):
+    model = build_reference(INPUTS + "\n".join(LINES))
+    for case, found in zip(CASES, in_onnx_runtime(model, DATA).values(), strict=True):
         check(case, found)

@@ -1,5 +1,6 @@
 """Random programs give PyTorch's predictions, gradients and trained weights."""
 
+import program_operations as ops
 import pytest
 from twin_comparison import check_random_program
 
@@ -16,6 +17,12 @@ def test_float64(build, seed):
 @pytest.mark.parametrize("seed", seeds(1, 3))
 def test_float32_is_right_and_stays_float32(build, seed):
     check_random_program(build, 100 + seed, "float32", operations=15)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 6))
+def test_products_of_padded_scattered_and_accumulated_values(build, seed):
+    only = [ops.einsum, ops.einsum, ops.pad, ops.cumsum, ops.scatter, ops.broadcast, ops.product, ops.grad]
+    check_random_program(build, 300 + seed, operations=8, only=only)
 
 
 @pytest.mark.parametrize("seed", seeds(40, 150))
