@@ -22,12 +22,12 @@ def first_model(
     left_out, chosen = ([*dict.fromkeys(map(table.chosen, keys))] for keys in (excepted, categories))
     if column in left_out:
         raise DataError(f"'{column.name}' is the target, so --except cannot leave it out")
-    if table.rows < 2 or kinds.is_empty(column):
-        raise DataError(f"{table.name} has too few values in '{column.name}' to learn from")
+    if kinds.is_empty(column):
+        raise DataError(f"{table.name} has no values in '{column.name}' to learn from")
     task = task or ("classifier" if column in chosen else _task_for(column, tell))
     field = kinds.quantity(column, must_be_one=True) if task == "regressor" else None
     if len(kinds.values_of(column, field or kinds.TEXT, most=2)) < 2:
-        raise DataError(f"{table.name}: '{column.name}' has only one value, so there is nothing to learn")
+        tell(f"warning: '{column.name}' has only one value, so the model can only repeat it")
     others = [other for other in table.columns if other is not column and other not in left_out]
     for other in others:
         if flaw := _flaw(other, other in chosen, is_alone=len(others) == 1):
@@ -35,7 +35,7 @@ def first_model(
             left_out.append(other)
     if not (used := [other for other in others if other not in left_out]):
         advice = "; if it should have several, give --separator" * (len(table.columns) == 1)
-        raise DataError(f"{table.name} has no column to learn '{column.name}' from{advice}")
+        tell(f"warning: {table.name} has no column to learn '{column.name}' from, so all rows get one answer{advice}")
     clauses = {"except": left_out, "category": [other for other in chosen if other in used]}
     features = "".join(f" {word} {', '.join(map(as_source, some))}" for word, some in clauses.items() if some)
     return table_model(task, table.rows, as_source(column), "rest" + features)
@@ -66,5 +66,6 @@ def _flaw(column: Column, is_category: bool, is_alone: bool) -> str | None:
             part.refuse_any(np.abs(part.values(field)) > np.finfo(np.float32).max, "is too large for float32")
     except DataError as error:
         return f"cannot be read: {error}"
-    is_id = kinds.numbers_rows(column, field, is_named_so=column.may_be_index or bool(ID_NAME.search(column.name)))
-    return "only numbers the rows" if is_id and not is_alone else None
+    is_named_so = column.may_be_index or bool(ID_NAME.search(column.name))
+    is_id = (is_named_so or not is_alone) and kinds.numbers_rows(column, field, is_named_so)
+    return "only numbers the rows" if is_id else None

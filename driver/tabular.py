@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from backpass.runtime.tables.table import Table
 
 VALUES_AT_ONCE = 2**22
-FEWEST_MEASURED = 20  # rows
 
 
 @dataclass
@@ -77,7 +76,7 @@ def rows(
 
 def _arrays(encoder: "Encoder") -> dict[str, Rows]:
     """In memory if they fit, and otherwise in temporary files."""
-    table, width = encoder.table, 1 + sum(one.width for found in encoder.sources.values() for _, one in found)
+    table, width = encoder.table, 1 + sum(encoder.encoding.inputs[name].width for name in encoder.sources)
     if len(table.pieces) == 1 and memory.fits(table.rows * width * np.dtype(encoder.dtype).itemsize):
         [arrays] = encoder.pieces(table.rows + 1)
         return dict(arrays)
@@ -90,7 +89,6 @@ def _arrays(encoder: "Encoder") -> dict[str, Rows]:
 
 def _learned(request: Request, table: "Table", wanted: Collection[str] | None, training: Training | None) -> Encoding:
     from backpass.compiler.ir.program import inputs_of
-    from backpass.runtime.tables.encoder import Encoder
     from backpass.runtime.tables.learn import learn
     from backpass.runtime.tables.statistics import measure
 
@@ -99,9 +97,7 @@ def _learned(request: Request, table: "Table", wanted: Collection[str] | None, t
     share, features = 0.0, set[str]()
     if training:
         one_row = {
-            name: np.full(
-                (1, sum(one.width for one in each.fields)), len(encoding.labels.get(each.mapping or "", "0")) - 1
-            )
+            name: np.full((1, each.width), len(encoding.labels.get(each.mapping or "", "0")) - 1)
             for name, each in encoding.inputs.items()
         }
         for consts in training.consts:
@@ -112,21 +108,36 @@ def _learned(request: Request, table: "Table", wanted: Collection[str] | None, t
                 program = pipeline.elaborated(replace(sized, settings=settings))
             share = max([share, *(stage.holdout for stage in program.stages if not training.is_validated)])
             features |= {key.partition("/")[0] for key in inputs_of(*program.outputs.values())}
-    trained = _trained_on(usable, share, training.seeds if training else ())
-    measure(Encoder(table, encoding, request.dtype), trained, features)
+    seeds = training.seeds if training and share else []
+    trained = _trained_on(usable, share, seeds)
+    has_common_rows = any(some.any() for some in trained)
+    measure(
+        table, encoding, trained if has_common_rows else _trained_on(usable, share, seeds[:1]), features, request.dtype
+    )
+    if not has_common_rows:
+        _unfill_gaps(table, encoding)
     return encoding
 
 
-def _trained_on(count: int, share: float, seeds: Sequence[int]) -> Array:
-    """The rows that no seed holds out, or none of the first seeds if that would leave too few."""
-    trained = np.ones(count, bool)
-    for number, seed in enumerate(seeds if share and count > 1 else ()):
+def _trained_on(usable: list[Array], share: float, seeds: Sequence[int]) -> list[Array]:
+    """Of each piece, the usable rows that no seed holds out."""
+    rows = np.concatenate(usable)
+    trained = np.ones(count := int(rows.sum()), bool)
+    for seed in seeds if count > 1 else ():
         held = kept_and_held(count, share, seed)[1]
-        fewer = trained & np.resize(~np.isin(np.arange(held.period), held.pattern), count)
-        if number and fewer.sum() < FEWEST_MEASURED:
-            break
-        trained = fewer
-    return trained
+        trained &= np.resize(~np.isin(np.arange(held.period), held.pattern), count)
+    rows[rows.copy()] = trained
+    return np.split(rows, np.cumsum([len(some) for some in usable])[:-1])
+
+
+def _unfill_gaps(table: "Table", encoding: Encoding) -> None:
+    """Every row is held out by some run of a sweep, so a fill that would be trained on can come from none."""
+    for each in (each for each in encoding.inputs.values() if not (each.single or each.optional or each.mapping)):
+        for one in (one for one in each.fields if one.categories is None):
+            if not all(part.has_value(one).all() for part in table.column(one.column).parts()):
+                one.fill = 0
+                advice = "for a mean, give --valid or fewer seeds"
+                tell(f"warning: each row is held out by some seed, so the gaps of '{one.column}' get 0; {advice}")
 
 
 def _is_in(table: "Table", each: "Declared") -> bool:

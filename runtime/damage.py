@@ -52,8 +52,8 @@ def table_faults(table: dict[str, Any]) -> Iterator[str]:
         yield "table.form is no way to write a table"
     columns = set(encoding.columns)
     for name, each in encoding.inputs.items():
-        if each.kind not in ("real", "binary", "class") or not each.fields:
-            yield f"table.inputs[{name!r}] has no kind or no columns"
+        if each.kind not in ("real", "binary", "class") or (each.single and len(each.fields) != 1):
+            yield f"table.inputs[{name!r}] has no kind, or not its one column"
         for one in each.fields:
             labels = encoding.labels_of(each, one)
             can_fill = one.fill in range(len(labels or ())) if each.mapping else math.isfinite(one.fill)
@@ -80,7 +80,7 @@ def _is_field(one: Field) -> bool:
 def mismatches(encoding: Encoding, spec: ModelSpec) -> Iterator[str]:
     """Where a table and the model that it was saved with disagree."""
     for name, each in encoding.inputs.items():
-        if name in spec.inputs and sum(one.width for one in each.fields) != math.prod(spec.inputs[name].shape):
+        if name in spec.inputs and each.width != math.prod(spec.inputs[name].shape):
             yield f"its table's columns do not add up to the input '{name}'"
     for name, port in spec.outputs.items():
         if name in encoding.outputs and not port.classes:

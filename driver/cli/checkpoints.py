@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 from backpass import build
 from backpass.cli.models import read_program
-from backpass.cli.options import given
+from backpass.cli.options import form, given
 from backpass.cli.paths import still_free
 from backpass.model import Model
 from backpass.runtime.core.errors import Error
@@ -21,6 +21,7 @@ from backpass.runtime.damage import refuse, type_faults
 from backpass.runtime.files import DataSource
 from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import SavedModel
+from backpass.runtime.tables.sources import FormOptions, checked_form
 
 SECONDS_BETWEEN_SAVES = 10.0
 SHARE_OF_TIME = 0.02
@@ -43,12 +44,18 @@ def describe_command(args: argparse.Namespace) -> dict[str, Any]:
         return found
 
     settings = given(args, *SETTINGS)
-    return {"settings": settings, "data": digests(args.data), "valid": digests(args.valid)}
+    checked = checked_form(cast(FormOptions, form(args)))
+    table = {name: getattr(checked, name) for name in form(args)}
+    sheets = [DataSource.parse(argument).sheet for argument in (*args.data, *args.valid)]
+    table |= {"sheets": sheets} if any(sheets) else {}
+    return {"settings": settings, "data": digests(args.data), "valid": digests(args.valid), "table": table}
 
 
 def resumed_command(saved: SavedModel, args: argparse.Namespace, command: dict[str, Any]) -> dict[str, Any]:
     """The command to go on with. Options that are left out keep their values, and only --epochs may change."""
-    began = saved.command
+    # Format 1 had no options for a table's form, and did not record the sheets.
+    began = dict(saved.command)
+    began.setdefault("table", {key: value for key, value in command["table"].items() if key == "sheets"})
     if not all(isinstance(began.get(key), dict) for key in command):
         raise Error(f"{args.output} was not written by `backpass train`, so there is no run to resume")
     refuse(args.output, _command_faults(began))
@@ -60,16 +67,22 @@ def resumed_command(saved: SavedModel, args: argparse.Namespace, command: dict[s
         ("--steps", began["settings"].get("steps", "not given"), args.steps),
     ):
         changes += [f"{what} was {before} and is now {now}"] * (now is not None and now != before)
+    for name, now in command["table"].items():
+        if now != (before := began["table"].get(name)):
+            what = "the choice of sheets" if name == "sheets" else f"--{name}"
+            changes.append(f"{what} was {'not given' if before is None else repr(before)} and is now {now!r}")
     for option in ("data", "valid"):
         changes += [f"--{option} {change}" for change in _file_changes(began[option], command[option])]
     if changes:
         raise Error(f"cannot resume {args.output}: {'; '.join(changes)}. To start again, use --force")
+    vars(args).update({name: began["table"][name] for name in FormOptions.__annotations__ if name in began["table"]})
     return began | {"settings": began["settings"] | command["settings"]}
 
 
 def _command_faults(command: dict[str, Any]) -> Iterator[str]:
     for key, hint in (("settings", dict[str, int]), ("data", dict[str, str]), ("valid", dict[str, str])):
         yield from type_faults(command[key], hint, f"command.{key}")
+    yield from type_faults(command["table"], dict[str, str | bool | list[str | None]], "command.table")
     yield from (
         f"command.settings has the unknown field {name!r}" for name in command["settings"] if name not in SETTINGS
     )

@@ -17,7 +17,7 @@ from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import is_saved_model
 from backpass.sweeps.grid import points_of, seeds_of
 from backpass.sweeps.ledger import Ledger
-from backpass.sweeps.meetings import Meetings
+from backpass.sweeps.meetings import Meetings, began_measuring_all_rows
 from backpass.sweeps.plan import Plan
 from backpass.sweeps.results import Goal, RunResult, Sweep
 from backpass.sweeps.training import train
@@ -53,7 +53,7 @@ def sweep(
     goal, found, seeds = Goal(maximize or minimize or "loss", bool(maximize)), find_device(device), seeds_of(seeds)
     ledger = Ledger(points_of(grid or {}, consts or {}, len(seeds)), seeds, goal)
     request = Request(*_source(model), build.as_sources(consts), dtype=build.dtype_name(dtype or "float32"))
-    data = data
+    ledger.measures_all_rows = checkpoint is not None and resume and began_measuring_all_rows(checkpoint)
     plan = Plan(replace(request, profile=build.profile_of(found, schedule)), ledger, data, valid, settings)
     meetings = Meetings(ledger, checkpoint, plan.terms() if checkpoint is not None or world().size > 1 else {})
     meetings.begin(resume)

@@ -29,6 +29,7 @@ class Ledger:
         self.best_of: dict[int, int] = {}  # each point's best run so far
         self._ended: list[dict[int, RunResult]] = [{} for _ in points]
         self._leader: int | None = None  # among the points whose runs have all ended
+        self.measures_all_rows = False  # for a table's fills, as a sweep that began in format 1 goes on doing
 
     def place(self, number: int) -> tuple[int, int]:
         """A run's point and its seed."""
@@ -69,7 +70,8 @@ class Ledger:
         numbered = list(enumerate(self.entries))
         tensors = {f"{n}/{name}": array for n, entry in numbered for name, array in (entry.state or {}).items()}
         results = [[n, entry.result.values, entry.result.diverged] for n, entry in numbered if entry.result]
-        command = {"sweep": terms, "results": results, "digest": _digest(results, tensors)}
+        command: dict[str, Any] = {"sweep": terms, "results": results, "digest": _digest(results, tensors)}
+        command["measures_all_rows"] = self.measures_all_rows
         write_saved(path, SavedModel("", "", {}, "", tensors, command=command))
 
     def restore(self, path: StrPath, terms: Mapping[str, Any]) -> None:
@@ -88,6 +90,10 @@ class Ledger:
             self.end(ended, values, diverged, states.pop(ended, None))
         for training, state in states.items():
             self.enter(training, Entry(state=state))
+
+
+def measures_all_rows(path: StrPath) -> bool:
+    return bool(read_saved(path, may_be_sweep=True).command.get("measures_all_rows", True))
 
 
 def _digest(results: object, tensors: Mapping[str, Array]) -> str:

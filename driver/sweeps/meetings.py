@@ -9,7 +9,7 @@ from backpass.runtime.atomic import StrPath, check_writable
 from backpass.runtime.core.errors import Error
 from backpass.runtime.ranks.training import require_same
 from backpass.runtime.ranks.world import world
-from backpass.sweeps.ledger import Entry, Ledger
+from backpass.sweeps.ledger import Entry, Ledger, measures_all_rows
 from backpass.sweeps.training import Lane, Moment
 
 SECONDS_BETWEEN_MEETINGS = 10.0
@@ -26,16 +26,9 @@ class Meetings:
         """Only the first rank needs to see the file."""
         for what, digest in self.terms.items():
             require_same(what, digest)
-        problem = None
-        try:
-            if self.checkpoint is not None and world().rank == 0:
-                check_writable(self.checkpoint)
-                if resume and os.path.exists(self.checkpoint):
-                    self.ledger.restore(self.checkpoint, self.terms)
-        except (Error, OSError) as error:
-            problem = error
-        if problem := world().from_first(problem):
-            raise problem
+        if (path := self.checkpoint) is not None:
+            _on_first_rank(lambda: check_writable(path))
+            _on_first_rank(lambda: self.ledger.restore(path, self.terms) if resume and os.path.exists(path) else None)
         self._pool(False, False)
 
     def see_through(self, moments: Iterator[Moment], progress: Callable[[float], object] | None) -> None:
@@ -67,6 +60,22 @@ class Meetings:
                 ledger.enter(number, entry)
         ledger.news.clear()
         return all(done), any(interrupted)
+
+
+def began_measuring_all_rows(checkpoint: StrPath) -> bool:
+    return bool(_on_first_rank(lambda: os.path.isfile(checkpoint) and measures_all_rows(checkpoint)))
+
+
+def _on_first_rank(work: Callable[[], object]) -> object:
+    """Every rank gets its result, or its error."""
+    outcome = None
+    try:
+        outcome = work() if world().rank == 0 else None
+    except (Error, OSError) as error:
+        outcome = error
+    if isinstance(outcome := world().from_first(outcome), Exception):
+        raise outcome
+    return outcome
 
 
 def _work(

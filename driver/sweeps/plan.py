@@ -35,7 +35,9 @@ class Plan:
         self.loop_settings, self.settings = split_settings(settings)
         points = [build.as_sources(point) for point in ledger.points]
         training = tabular.Training(ledger.seeds, valid is not None, settings, points)
-        arrays, self.encoding = arrays_of(self._at(0), data, None, training=training)
+        arrays, self.encoding = arrays_of(
+            self._at(0), data, None, training=None if ledger.measures_all_rows else training
+        )
         held_out = validation_arrays(self._at(0), valid, self.encoding)
         try:
             builds = self._builds()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -69,6 +70,8 @@ def cells_of(name: str, column: Any) -> Cells:
 def _as_cell(given: Any) -> Cell:
     if isinstance(given, np.number) and not isinstance(given, np.timedelta64):
         given = given.item()
+    if isinstance(given, Decimal):  # as text, 1.500 might be taken for thousands
+        given = int(given) if given.is_finite() and given == int(given) else float(given)
     if isinstance(given, int | float) and not isinstance(given, bool):
         return "" if given != given else int(given) if abs(given) < 2**53 and given % 1 == 0 else given
     if isinstance(given, list | tuple | dict | bytes | np.ndarray):

@@ -19,7 +19,7 @@ from backpass.runtime.tables.layout import COMMENT, table_from
 from backpass.runtime.tables.spelling import any_number
 from backpass.runtime.tables.table import Table
 
-SEPARATORS = "\t;|,"  # the rarest in a cell comes first
+SEPARATORS = ["\t", ";", "|", ",", " ", "  "]  # the rarest in a cell comes first; two spaces allow one in a cell
 SNIFFED, SNIFFED_LINES = 1 << 18, 100
 PIECE_BYTES, FEWEST_PIECE_BYTES = 1 << 22, 1 << 20  # each piece costs a little memory for every column
 PIECE_GROWTH = 100  # at the peak of parsing cells of one letter
@@ -40,7 +40,7 @@ def read_delimited(name: str, stream: IO[bytes], form: Form, known: Encoding | N
         sample = next(_texts(name, stream, encoding, SNIFFED))
         separator = form.separator or _separator(sample, known)
         grids = _grids(name, _texts(name, stream, encoding, size), separator)
-        return table_from(name, grids, replace(form, separator=separator, encoding=encoding), known, Keeper(is_long))
+        return table_from(name, grids, replace(form, separator=separator[0], encoding=encoding), known, Keeper(is_long))
 
     try:
         return read(form.encoding or json.detect_encoding(stream.read(4)).removesuffix("-sig"))
@@ -87,23 +87,20 @@ def _split(text: str, separator: str, first: int = 1) -> tuple[Grid, str]:
 
     A quote counts only around a whole cell, so that an inch mark is a letter like any other.
     """
-    unfinished, ending = "", f"\\x{{{ord(separator):x}}}\n"
-    cell = f'(?:"[^"{ending}]*"|[^"{ending}]*)'
-    if (
-        '"' in text
-        and separator != " "
-        and pl.Series([text]).str.contains(f"^(?:(?:{cell}[{ending[:-1]}])+{cell}\n|\n)*$")[0]
-    ):
+    unfinished, is_spaced, mark = "", separator[0] == " ", f"\\x{{{ord(separator[0]):x}}}"
+    cell = f'(?:"[^"{mark}\n]*"|[^"{mark}\n]*)'
+    if '"' in text and not is_spaced and pl.Series([text]).str.contains(f"^(?:(?:{cell}{mark})+{cell}\n|\n)*$")[0]:
         text = text.replace('"', "")  # they protect nothing, and text without them is split much faster
-    if separator == " ":
-        tokens = pl.Series([text]).str.extract_all(r'(?:"[^"\n]*"|(?:# +)?[^ \t\n]+)[ \t]*\n?|\n')[0]
+    if is_spaced:
+        word = r"(?:# +)?[^ \t\n]+" + r"(?: [^ \t\n]+)*" * (separator == "  ")
+        tokens = pl.Series([text]).str.extract_all(rf'(?:"[^"\n]*"|{word})[ \t]*\n?|\n')[0]
     elif '"' in text:
-        tokens = pl.Series([text]).str.extract_all(rf' *{QUOTED}(?:" *[{ending}]|\z)|[^{ending}]*[{ending}]')[0]
+        tokens = pl.Series([text]).str.extract_all(rf' *{QUOTED}(?:" *[{mark}\n]|\z)|[^{mark}\n]*[{mark}\n]')[0]
     else:
         tokens = pl.Series([text.replace("\n", "\n" + separator)]).str.split(separator)[0][:-1]
     ends = np.flatnonzero(tokens.str.ends_with("\n")) + 1
     starts = np.append(0, ends)[:-1]
-    if separator != " " and tokens[-1:].str.contains(f"^ *{QUOTED}$").any():
+    if not is_spaced and tokens[-1:].str.contains(f"^ *{QUOTED}$").any():
         unfinished, tokens = "".join(tokens[starts[-1] :]), tokens[: starts[-1]]
         starts, ends = starts[:-1], ends[:-1]
     cells = tokens.str.strip_chars(PADDING + separator)
@@ -119,16 +116,18 @@ def _separator(sample: str, known: Encoding | None) -> str:
     lines = [line for line in sample.split("\n")[:-1] or [sample] if line.strip() and not re.match(COMMENT, line)]
     if "," in (sample := "\n".join([*lines[:SNIFFED_LINES], ""])) and ONE_NAME_ABOVE_NUMBERS.fullmatch(sample):
         return ";"  # its commas are decimal marks
-    saved, evenness, words = known and known.form.separator, {}, {}
-    for separator in (each for each in dict.fromkeys(f"{SEPARATORS} {saved or ''}") if each in sample):
-        grid = _split(sample, separator)[0]
+    saved, evenness = (known and known.form.separator) or "", {}
+    grids = {each: _split(sample, each)[0] for each in dict.fromkeys([*SEPARATORS, saved]) if each and each in sample}
+    for separator, grid in grids.items():
         if 2 * len(lengths := grid.lengths[grid.lengths > 1]) > len(grid.lengths):
             evenness[separator] = np.bincount(lengths).max() / len(grid.lengths)
-            words[separator] = separator.isspace() and sum(not any_number(cell) for cell in grid.texts if cell)
-    spaced = evenness.pop(" ", 0)
+    spaces = max((" ", "  "), key=lambda separator: evenness.get(separator, 0))
+    wide, spaced = evenness.get("  ", 0), max(evenness.pop(" ", 0), evenness.pop("  ", 0))
     best = max(evenness, key=lambda separator: (evenness[separator], separator == saved), default=None)
-    if best is None and spaced:  # but not one column of such cells as `New York`, or as `5 kg` below one name
+    if best is None and spaced > 0.9 and not (known and len(known.columns) == 1):
+        # One column of such cells as `New York`, or as `5 kg` below one name, stays one.
         has_columns = len(lines[0].split()) > 1 or len(lines[-1].split()) > 2
-        is_spaced = spaced > 0.9 and has_columns and any(map(any_number, sample.split()))
-        return " " if is_spaced and not (known and len(known.columns) == 1) else saved or ","
-    return " " if best == "\t" and spaced >= evenness[best] and words[" "] < words[best] else best or saved or ","
+        best = spaces if has_columns and (wide > 0.9 or saved == " " or any(map(any_number, sample.split()))) else None
+    elif best and spaced >= evenness[best] and (best == "\t" or not re.search(r"\D,|,\D|[;|]", sample)):
+        best = min(best, spaces, key=lambda each: sum(not any_number(cell) for cell in grids[each].texts if cell))
+    return best or saved or ","

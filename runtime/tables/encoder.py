@@ -22,6 +22,7 @@ DAY = 86400
 YEAR = 365.2425 * DAY
 MOST_REMEMBERED = 100_000  # different cells, for one remark
 PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?")
+POLARS_FRACTION = re.compile(r"(?<= \d\d:\d\d:\d\d)\.(\d{3,9})")
 #: Words that may be labels in a file, and that pandas reads as NaN.
 LOST_BY_PANDAS = {"None", "<NA>", "#NA", *GAPS}
 
@@ -60,36 +61,33 @@ class Encoder:
             f"and its first table had {len(first)}"
         )
 
-    def read(self, piece: Piece) -> dict[str, list[Array]]:
-        """For each field and each row that is kept, a value or the place of a label."""
+    def _kept(self, piece: Piece) -> Array:
         kept = np.ones(piece.size, bool)
-        for name, [(column, one), *_] in self.sources.items():
-            each, part = self.encoding.inputs[name], Part(column, piece)
+        for name, each in self.encoding.inputs.items():
             if each.single and not (each.optional or self.keeps_rows):
-                labels = self.encoding.labels_of(each, one)
-                gaps = (
-                    np.isnan(part.values(one))
-                    if labels is None
-                    else self._places(part, one, labels, np.zeros_like(kept)) == GAP
-                )
+                [(column, one)], none = self.sources[name], np.zeros_like(kept)
+                part, labels = Part(column, piece), self.encoding.labels_of(each, one)
+                gaps = np.isnan(part.values(one)) if labels is None else self._places(part, one, labels, none) == GAP
                 self._note_errors(part, gaps)
                 self._lacking |= {f"'{column.name}'": None} if gaps.any() else {}
                 kept &= ~gaps
         self.left_out += int((~kept).sum())
-        return {
-            name: [self._field(self.encoding.inputs[name], one, Part(column, piece), kept) for column, one in sources]
-            for name, sources in self.sources.items()
-        }
+        return kept
 
     def pieces(self, most_rows: int) -> Iterator[dict[str, Array]]:
-        for fields in map(self.read, self.table.pieces):
-            for first in range(0, max([1, *(len(found[0]) for found in fields.values())]), most_rows):
-                rows = slice(first, first + most_rows)
-                yield {name: self._input(name, [values[rows] for values in found]) for name, found in fields.items()}
+        for piece in self.table.pieces:
+            count = int((kept := self._kept(piece)).sum())
+            fields = {
+                name: [self._field(self.encoding.inputs[name], one, Part(x, piece), kept) for x, one in sources]
+                for name, sources in self.sources.items()
+            }
+            for first in range(0, max(count, 1), most_rows):
+                yield {name: self._input(name, fields[name], first, min(most_rows, count - first)) for name in fields}
         if self.table.rows and self.left_out == self.table.rows:
             raise DataError(f"{self.table.name} has no usable row: each lacks {' or '.join(self._lacking)}")
 
     def _field(self, each: InputEncoding, one: Field, part: Part, kept: Array) -> Array:
+        """For each row that is kept, a value or the place of a label."""
         if (labels := self.encoding.labels_of(each, one)) is None:
             values = part.values(one)
             gaps, remedy = np.isnan(values), "given the training mean"
@@ -120,6 +118,8 @@ class Encoder:
         for text in (label for label in labels if isinstance(label, str)):
             for key in (loosened(text), float(text)) if PLAIN_NUMBER.fullmatch(text) else [loosened(text)]:
                 alike[key] = UNSEEN if key in alike else exact[text]
+            if self.table.typed_by and "." in text:  # format 1 has the times of a DataFrame as Polars writes them
+                exact.setdefault(POLARS_FRACTION.sub(_as_python_writes, text), exact[text])
         (found, codes), cells = part.labels(one), part.cells.distinct[0]
         places, loose = np.empty(len(cells), np.int32), np.zeros(len(cells), bool)
         for at, (cell, label) in enumerate(zip(cells, found, strict=True)):
@@ -141,11 +141,10 @@ class Encoder:
                 self._note(part, (codes == cells.index("")) & kept, advice)
         return np.asarray(places[codes])
 
-    def _input(self, name: str, fields: list[Array]) -> Array:
+    def _input(self, name: str, fields: list[Array], first: int, count: int) -> Array:
         each, start = self.encoding.inputs[name], 0
-        dtype = np.int32 if each.mapping is not None else self.dtype
-        array = np.zeros((len(fields[0]), sum(one.width for one in each.fields)), dtype)
-        for one, values in zip(each.fields, fields, strict=True):
+        array = np.zeros((count, each.width), np.int32 if each.mapping is not None else self.dtype)
+        for one, values in zip(each.fields, (values[first : first + count] for values in fields), strict=True):
             block, start = array[:, start : start + one.width], start + one.width
             if each.mapping is not None:
                 block[:, 0] = np.where(values < 0, GAP if each.optional else one.fill, values)
@@ -195,6 +194,10 @@ def _as_read(column: Column, one: Field, peers: list[Column]) -> Field:
     if one.kind == "number" and not one.unit and column.tally(one)[1]:
         return replace(one, unit=next((sign for sign in CURRENCIES if column.count(f"[{sign}]")), ""))
     return one
+
+
+def _as_python_writes(fraction: re.Match[str]) -> str:
+    return f".{fraction[1]:0<6.6}".removesuffix(".000000")
 
 
 def measured(values: Array, one: Field) -> Array:

@@ -63,6 +63,11 @@ class InputEncoding:
     fields: list[Field]
     mapping: str | None = None
 
+    @property
+    def width(self) -> int:
+        """An input that no column is left for is one zero."""
+        return sum(one.width for one in self.fields) or 1
+
 
 @dataclass
 class Encoding:

@@ -105,17 +105,19 @@ def label_field(column: Column) -> Field:
 
 
 def numbers_rows(column: Column, field: Field | None, is_named_so: bool = False) -> bool:
-    """Whether it is whole numbers that never repeat, and that rise, fill a range or are named as ids are."""
+    """Whether it is whole numbers that never repeat, and that rise, fall, fill a range or are named as ids are."""
     if not field or field.kind != "number" or field.unit or column.table.rows <= FEW_VALUES * (not is_named_so):
         return False
-    rises, low, high = True, math.inf, -math.inf
+    directions, last, count, low, high = set[float](), np.empty(0), 0, math.inf, -math.inf
     for values in (part.parse(field)[0] for part in column.parts()):
+        values = values[~np.isnan(values)]
         if any(len(np.unique(some[some == some.round()])) < len(some) for some in (values[:100], values)):
             return False
-        rises = rises and not (np.diff(np.append(high, values)) <= 0).any()
-        low, high = values.min(initial=low), values.max(initial=high)
+        directions |= set(np.unique(np.sign(np.diff(last := np.append(last[-1:], values)))))
+        count, low, high = count + len(values), values.min(initial=low), values.max(initial=high)
     is_unix_time = any(low > 0.6 * scale and high < 2.5 * scale for scale in (1e9, 1e12))
-    return is_named_so or (rises and not is_unix_time) or high - low + 1 == column.table.rows
+    runs = (len(directions) == 1 and not is_unix_time) or high - low + 1 == column.table.rows
+    return count > 0.9 * column.table.rows and (is_named_so or runs)
 
 
 def flaw_as_categories(column: Column, is_chosen: bool = False) -> str | None:

@@ -18,7 +18,8 @@ from backpass.runtime.tables.table import Table
 SAMPLE_ROWS, SAMPLE_CELLS, MOST_TITLES = 200, 20_000, 30
 GAP, WORD, NUMBER, TIME = range(4)
 COMMENT = r"^(#[\s#]|```)"
-UNIT = re.compile(rf"[(\[].*[)\]]|\S{{1,3}}|.*[/°²³^{SYMBOLS}].*|(year|month|week|day|hour|unit)s?|mmHg|kcal")
+MARKED_UNIT = re.compile(rf"[(\[].*[)\]]|-+|.*[/°²³^{SYMBOLS}].*")
+SHORT_UNIT = re.compile(r"\S{1,3}|(year|month|week|day|hour|unit)s?|mmHg|kcal")
 
 
 def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | None, keeper: Keeper) -> Table:
@@ -31,11 +32,12 @@ def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | N
         # In a table of one column, "" is how a missing value is told from an empty row.
         is_row = (rows + grid.first >= head.start) & (grid.filled() | ((grid.lengths == 1) & (width == 1)))
         first = grid.column(0, rows)
-        is_comment = (first.str.contains(COMMENT) & ~first.is_in([*labels])).to_numpy()
-        is_comment = is_row & (is_comment | (first.str.contains(r"^#(\D|$)").to_numpy() & (grid.lengths < width)))
+        is_long, is_label = grid.filled(width), first.is_in([*labels]).to_numpy()
+        is_odd = first.str.contains(r"^#(\D|$)").to_numpy() & ((grid.lengths < width) | is_long)
+        is_comment = is_row & ~is_label & (first.str.contains(COMMENT).to_numpy() | is_odd)
         rows, comments = rows[is_row & ~is_comment], comments + int(is_comment.sum())
         # Once a row has lost or gained a cell, nothing says which of its values are in the wrong column.
-        for row in rows[(grid.lengths[rows] < head.least) | grid.filled(width)[rows]][:1]:
+        for row in rows[(grid.lengths[rows] < head.least) | is_long[rows]][:1]:
             advice = "quote a cell that holds the separator" if grid.lengths[row] > width else "complete or delete it"
             sizes = f"{counted(grid.lengths[row], 'cell')}, but the table has {counted(width, 'column')}"
             raise DataError(f"{name}, row {grid.first + row} has {sizes}; {advice}, or give --separator")
@@ -88,8 +90,9 @@ class Head:
         # For each cell: a number or time among its like; a word; a word among numbers; a word that comes again.
         self.values, self.words = of_values & (kinds == usual_kinds), kinds == WORD
         self.strangers = of_values & (kinds != GAP) & ~self.values
-        self.recurs = np.array([[times[at][x] > 1 or x in labels for at, x in enumerate(cells)] for cells in text])
-        self.recurs &= self.words & (~of_values | self.values.any(axis=1)[:, None])
+        self.recurs = np.array([[times[at][x] > 1 for at, x in enumerate(cells)] for cells in text])
+        self.recurs &= ~of_values | self.values.any(axis=1)[:, None]
+        self.recurs = self.words & (self.recurs | np.vectorize(labels.__contains__, [bool])(text))
         self.is_clear_header = self.strangers.any(axis=1) & ~(self.values | self.recurs).any(axis=1)
 
         top, self.has_header = self._top(form.header, known)
@@ -100,6 +103,9 @@ class Head:
         self.titles = [title * self.has_header for title in text[top, :width]]
         self.notes = [f"{counted(top, 'row')} of other text above it"] * bool(top)
         self.notes += [f"a row of units (row {self.start - 1})"] * has_units
+        self.notes += [f"a header (row {self.numbers[top]})"] * bool(
+            self.has_header and known and not known.form.header
+        )
 
     def _top(self, given: bool | None, known: Encoding | None) -> tuple[int, bool]:
         """The table's first row, and whether it is a header."""
@@ -109,7 +115,8 @@ class Head:
                 return int(np.argmax(matches)), True
         top = self._below_titles(may_have_header=given is not False, is_later=known is not None)
         if given is not None or (known and not known.form.header):
-            return top, bool(self.is_clear_header[top]) if given is None else given
+            is_whole = not ((self.text[top] == "") & self.usually_filled).any()
+            return top, bool(self.is_clear_header[top] and is_whole) if given is None else given
         if (is_header := self._is_header(top)) or not known:
             return top, is_header
         advice = "add one, or give --no-header if they stand in that order"
@@ -123,9 +130,11 @@ class Head:
         is_short = (lacking > 0) & empty.any(axis=1) & (is_sparse | ~self.values.any(axis=1))
         lacks_one_name = self.is_clear_header & (lacking == 1) & (self.lengths > 1)  # which is refused, not passed over
         is_title = (is_short | (is_sparse & ~is_data)) & ~lacks_one_name
+        is_title |= np.array([cell.startswith("#") for cell in self.text[:, 0]]) & (lacking != 0) & ~is_data
         names = np.array([len(set(cells) - {""}) for cells in self.text], float)
         if re.match(COMMENT, self.text[0, 0]) and not self.recurs[0, 0]:
-            is_title[0], names[0] = lacking[0] or not (self.is_clear_header[0] and may_have_header), names[0] - 0.5
+            may_name = self.is_clear_header[0] or (self.words[0].all() and self.recurs[1:2].all())
+            is_title[0], names[0] = lacking[0] or not (may_name and may_have_header), names[0] - 0.5
         top, scores = int(is_title.argmin()), (names * (self.is_clear_header & ~is_title))[:MOST_TITLES]
         best = int(scores.argmax())
         return best if may_have_header and scores[best] > names[top:best].max(initial=0) else top
@@ -146,14 +155,21 @@ class Head:
             return True
         if len(own) > (1 if is_odd else 2) and (steps == 1).all():
             return True
-        if is_odd or ((self.words[top] & self.repeats).any() and (is_far or (rises and len(own) > 2))):
+        only_it_is_whole = (own % 1 == 0).all() and (np.array(below) % 1 > 0).sum() > max(0.8 * np.size(below), 10)
+        is_unlike = is_far or only_it_is_whole or (rises and len(own) > 2)
+        if is_odd or ((self.words[top] & self.repeats).any() and is_unlike):
             doubt = f"may be a header or data: it has {quoted(self.text[top].tolist())}; give --header or --no-header"
             raise DataError(f"{self.name}, row {self.numbers[top]} {doubt}")
         return False
 
     def _is_units(self, row: int) -> bool:
-        are_units = [bool(UNIT.fullmatch(cell)) for cell in self.text[row][self.strangers[row]]]
-        return bool(self.is_clear_header[row] and 2 * sum(are_units) >= len(are_units))
+        """Words among numbers may as well be mistakes in an example, so it takes two signs."""
+        cells, others = self.text[row][self.strangers[row]], self.text[row][self.words[row] & ~self.strangers[row]]
+        are_several, has_label = len(set(cells)) > 1, not all(MARKED_UNIT.fullmatch(cell) for cell in others)
+        like_units = 2 * sum(bool(MARKED_UNIT.fullmatch(cell) or SHORT_UNIT.fullmatch(cell)) for cell in cells)
+        is_marked = any(map(MARKED_UNIT.fullmatch, cells))
+        signs = are_several + (not has_label) + (like_units >= len(cells)) + is_marked
+        return bool(self.is_clear_header[row] and signs >= 2)
 
 
 def _kind(cell: str) -> int:

@@ -31,8 +31,8 @@ class Declared:
     categories: tuple[str | int, ...]  # the columns that hold categories, whatever they look like
 
 
-def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encoding, int]:
-    """Each column's kind and labels, but no statistic yet; and how many rows can be trained on."""
+def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encoding, list[Array]]:
+    """Each column's kind and labels, but no statistic yet; and which rows of each piece can be trained on."""
     if not table.rows:
         raise DataError(f"{table.name} has no rows")
     claims, sharers = _claims(table, inputs, tell), defaultdict[str | None, list[tuple[Declared, Column, Field]]](list)
@@ -40,7 +40,9 @@ def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encodin
     for each, columns in claims.items():
         single = each.cells == 1 and len(columns) == 1
         has_labels = each.kind == "class" or (each.kind == "binary" and single and not kinds.quantity(columns[0], True))
-        fields = [kinds.label_field(column) for column in columns] if has_labels else _features(each, columns, tell)
+        fields = (
+            [kinds.label_field(column) for column in columns] if has_labels else _features(table, each, columns, tell)
+        )
         mapping = each.mapping if has_labels else None
         encoding.inputs[each.name] = InputEncoding(each.kind, each.optional, single, fields, mapping)
         sharers[mapping] += [(each, *pair) for pair in zip(columns, fields, strict=True)]
@@ -60,10 +62,10 @@ def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encodin
             field.categories = _in_order(column, found, not each.optional and None in found, tell)
     encoding.labels = {str(mapping): _labels(group, kept, tell) for mapping, group in sharers.items()}
     for each in claims:
-        _check_width(table, each, encoding.inputs[each.name].fields)
+        _check_width(table, each, encoding.inputs[each.name])
     marks = {field.style for field in encoding.fields if field.kind == "number"} - {""}
     encoding.form = replace(table.form, decimal=marks.pop() if len(marks) == 1 else None)
-    return encoding, sum(int(rows.sum()) for rows in kept)
+    return encoding, kept
 
 
 def _claims(table: Table, inputs: Sequence[Declared], tell: Tell) -> dict[Declared, list[Column]]:
@@ -82,7 +84,7 @@ def _claims(table: Table, inputs: Sequence[Declared], tell: Tell) -> dict[Declar
             if each.cells != len(rest) and (useless := [column for column in rest if has_it(column)]):
                 tell(f"left out for {flaw}: {quoted([column.name for column in useless])}")
                 rest = [column for column in rest if column not in useless]
-        if not rest:
+        if not rest and (each.cells or each.kind == "class"):
             raise DataError(f"{table.name} has no column left for the input '{each.name}', which takes the rest")
         taken[each] = rest
     for column in (column for columns in taken.values() for column in columns):
@@ -94,8 +96,8 @@ def _is_index(column: Column) -> bool:
     return column.may_be_index and kinds.numbers_rows(column, kinds.quantity(column), is_named_so=True)
 
 
-def _features(each: Declared, columns: list[Column], tell: Tell) -> list[Field]:
-    table, fields = columns[0].table, []
+def _features(table: Table, each: Declared, columns: list[Column], tell: Tell) -> list[Field]:
+    fields = []
     chosen = [table.column(key, ", which `category` names") for key in each.categories]
     if strangers := [column.name for column in chosen if column not in columns]:
         raise DataError(f"`category` names {quoted(strangers)}, which the input '{each.name}' does not take")
@@ -161,11 +163,10 @@ def as_source(column: Column) -> str:
     return f'"{column.name}"' if is_only and is_quotable else str(column.position)
 
 
-def _check_width(table: Table, declared: Declared, fields: list[Field]) -> None:
-    width = sum(field.width for field in fields)
-    if declared.cells not in (None, width):
-        parts = listed((f"{field.column} ({field.width})" if field.width > 1 else field.column for field in fields), 12)
+def _check_width(table: Table, declared: Declared, each: InputEncoding) -> None:
+    if declared.cells not in (None, each.width):
+        parts = listed((f"{one.column} ({one.width})" if one.width > 1 else one.column for one in each.fields), 12)
         raise DataError(
             f"{table.name}: the input '{declared.name}' takes {counted(declared.cells or 0, 'value')}, but its columns "
-            f"give {width:,}: {parts}; write its size as a name, such as n, to take it from the data"
+            f"give {each.width:,}: {parts}; write its size as a name, such as n, to take it from the data"
         )

@@ -34,7 +34,7 @@ class TableSource:
     """A path or a DataFrame."""
 
     def __init__(self, data: Any, sheet: str | None = None, **options: Unpack[FormOptions]) -> None:
-        self.data, self.sheet, self.given = data, sheet, _checked(options)
+        self.data, self.sheet, self.given = data, sheet, checked_form(options)
         self.encoded: dict[object, tuple[dict[str, Any], Encoding]] = {}  # so that a command does it only once
         self._table: Table | None = None
 
@@ -54,12 +54,12 @@ class TableSource:
             else:
                 table = frame_table(self.data, form)
             if table.rows > 2 and not (keeps_rows and table.typed_by):
-                drop_footer(table)
+                drop_footer(table, known.all_labels if known else ())
             self._table = table
         return self._table
 
 
-def _checked(options: FormOptions) -> Form:
+def checked_form(options: FormOptions) -> Form:
     if unknown := options.keys() - FormOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument '{unknown.pop()}'")
     separator, decimal = (
@@ -77,4 +77,4 @@ def _checked(options: FormOptions) -> Form:
     except (LookupError, TypeError):
         raise DataError(f"there is no encoding {encoding!r}; try utf-8, windows-1252 or shift-jis") from None
     words = [] if missing is None else [missing] if isinstance(missing, str | int | float) else missing
-    return Form(separator, decimal, encoding, header, [str(word).strip() for word in words])
+    return Form(separator, decimal, encoding, header, sorted({str(word).strip() for word in words}))

@@ -14,11 +14,11 @@ NUMBER_GAPS = {"na", "n/a", "n.a.", "nan", "<na>", "null", "none", "unknown", "m
 SHEET_ERROR = re.compile(r"#(DIV/0|[A-ZÀ-ÞА-Я]{3,})[!?]|Err:\d{3}")
 NUMBER_WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "-inf": -math.inf, "infinity": math.inf}
 PLAIN_SIGNS = str.maketrans("−－＋．，％＄\xa0\u202f\u2009’", "--+.,%$   '")
-CURRENCIES = "$€£¥₹₩₽"
+CURRENCIES = "$€£¥₹₩₽₺₪₫₱₦฿₴"
 SYMBOLS = CURRENCIES + "%‰"
 NUMBER_BY_DECIMAL_MARK = {
     mark: re.compile(
-        rf"([-+(]?)((?:[A-Z]{{0,2}}[{SYMBOLS}]|USD|EUR|GBP|CHF)?) ?([-+(]?)"
+        rf"([-+(]?)((?:[A-Z]{{0,2}}[{SYMBOLS}]|USD|EUR|GBP|CHF|kr\.?|Rs\.?|Rp)?) ?([-+(]?)"
         rf"((?:(?:[1-9]\d{{0,2}}(?:(?:,\d\d)*[{other} ']\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?)"
         rf"(\)?) ?([{SYMBOLS}°]?[^\W\d_]{{0,6}}(?:/[^\W\d_]{{1,4}})?)([-)]?)"
     )
@@ -60,7 +60,7 @@ def read_date(text: str, order: str) -> float | None:
             return (
                 datetime.fromisoformat(text + "-01" * (len(text) == 7)).replace(tzinfo=None) - EPOCH
             ).total_seconds()
-    if not (found := DATE.fullmatch(text.lower())):
+    if not (found := DATE.fullmatch(re.sub("[年月]", "-", text.lower().replace("日", "")))):
         return None
     day, time = _start_of_day(found[1], order), read_duration(found[2] or "0:00", "")
     return None if day is None or time is None else day + time
@@ -77,6 +77,8 @@ def _start_of_day(text: str, order: str) -> float | None:
 
 def read_duration(text: str, style: str) -> float | None:
     """Seconds, also of a time of day. 12:30 is hours and minutes, unless the `style` is "m:ss"."""
+    if re.match(r"-\d+:", text):
+        return (seconds_after := read_duration(text[1:], style)) and -seconds_after
     if found := CLOCK.fullmatch(text := text.lower()):
         days, first, second, third, fraction, half = found.groups()
         is_short = third is None and not half and (fraction or style == "m:ss")

@@ -11,18 +11,18 @@ MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space", ".": "point"
 
 
 def first_table(table: Table, encoding: Encoding) -> list[str]:
-    form, lines = encoding.form, []
+    form = encoding.form
     parts = [form.encoding, form.separator and f"{MARKS.get(form.separator, form.separator)}s between cells"]
     parts += [form.decimal and f"decimal {MARKS[form.decimal]}s", "a header" if form.header else "no header"]
     parts += [f"{quoted(form.missing)} for a gap"] * bool(form.missing)
-    lines.append(f"  form: {', '.join(part for part in parts if part)}")
+    lines = [f"  form: {', '.join(part for part in parts if part)}"]
     for name, each in encoding.inputs.items():
         # Every column that is no plain number or category is named, however many there are.
         odd = [one for one in each.fields if one.categories is None and _described(one) != one.column]
         fields = each.fields if len(each.fields) <= 6 else odd + [one for one in each.fields if one not in odd]
-        columns = listed(map(_described, fields), max(6, len(odd)))
+        columns = listed(map(_described, fields), max(6, len(odd))) or "no column, so it is always 0"
         if each.mapping is None:
-            lines.append(f"  {name}: {counted(sum(one.width for one in each.fields), 'value')} from {columns}")
+            lines.append(f"  {name}: {counted(each.width, 'value')} from {columns}")
         else:
             labels = encoding.labels[each.mapping]
             lines.append(f"  {name}: {counted(len(labels), 'class')} from {columns}: {quoted(labels, 10)}")

@@ -88,9 +88,9 @@ class Column:
     def mark(self) -> str:
         """The decimal mark that the user gave or its own cells show, or "?" if they have marks that may be either."""
         mark = self.table.form.decimal or ""
-        for cells in (part.cells for part in self.parts() if mark in ("", "?")):
+        for cells in (part.cells for part in self.parts() if mark in ("", "?") and part.cells.count("[.,]")):
             for some in (cells.some(np.arange(min(len(cells), 1000))), cells):  # the first few nearly always tell
-                if some.count("[.,]") and (lead := some.count(SHOWS_MARK["."]) - some.count(SHOWS_MARK[","])):
+                if lead := some.count(SHOWS_MARK["."]) - some.count(SHOWS_MARK[","]):
                     return "." if lead > 0 else ","
             mark = "?" if cells.count(r"\d[.,]\d{3}(\D|$)") else mark
         return mark
@@ -146,9 +146,10 @@ class Part:
         if (key := (field.kind, field.style or ".", field.unit)) not in self.cells.parsed:
             values = self.cells.plain(key[1]) if field.kind == "number" else np.full(len(self.cells), np.nan)
             rest, words = np.flatnonzero(np.isnan(values)), np.zeros(len(values), bool)
-            cells, codes = (self.cells if len(rest) == len(values) else self.cells.some(rest)).distinct
-            found = [self._read(cell, field) for cell in cells]
-            values[rest], words[rest] = np.array(found, float)[codes], np.array([x is None for x in found], bool)[codes]
+            if len(rest):
+                cells, codes = (self.cells if len(rest) == len(values) else self.cells.some(rest)).distinct
+                found = [self._read(cell, field) for cell in cells]
+                values[rest], words[rest] = np.array(found, float)[codes], np.array([x is None for x in found])[codes]
             for missing in self.table.form.missing_numbers:
                 values[values == missing] = np.nan
             self.cells.parsed[key] = values, words

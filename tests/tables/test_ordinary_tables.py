@@ -227,3 +227,9 @@ def test_a_model_is_written_whatever_the_other_columns_hold(trained):
 def test_a_currency_may_first_show_in_a_later_table(trained):
     model, _ = trained("thousands.csv")
     assert model.arrays(pd.DataFrame({"rooms": ["$3", "4"]}))["x"].tolist() == [[3], [4]]
+
+
+def test_running_numbers_may_fall_or_have_a_gap(trained):
+    rows = "".join(f"{900 - 3 * row},{'' if row == 5 else 2 * row},{row % 4},{row / 7}\n" for row in range(30))
+    Path("t.csv").write_text("down,up,a,y\n" + rows)
+    assert trained("t.csv")[0].inputs["x"] == "real[1]"

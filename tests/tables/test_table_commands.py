@@ -116,3 +116,28 @@ def test_a_closed_pipe_saves_the_run(cli, monkeypatch):
     monkeypatch.setattr(ProgressDisplay, "__call__", closed)
     cli("train model.nn --data penguins.csv -o run", 130)
     assert "accuracy" in cli("eval run --data penguins.csv").out
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("id,note,y\n" + "".join(f"{row},note {row},{'aab'[row % 3]}\n" for row in range(30)), "a"),
+        ("y\n" + "a\na\nb\n" * 10, "a"),
+        ("u,y\n1,b\n5,b\n2,b\n", "b"),
+    ],
+    ids=["no feature", "one column", "one label"],
+)
+def test_a_model_is_written_even_if_there_is_little_to_learn(cli, text, answer):
+    Path("t.csv").write_text(text)
+    assert "warning" in cli("new table --data t.csv --target y").err
+    cli("train t.nn --data t.csv -o run --epochs 20")
+    rows = list(csv.DictReader(cli("predict run --data t.csv").out.splitlines()))
+    assert [row["prediction"] for row in rows] == [answer] * (text.count("\n") - 1)
+
+
+def test_a_resumed_run_keeps_its_form(cli):
+    train = "train model.nn --data penguins.csv -o run"
+    cli(f"{train} --epochs 1 --separator comma --missing 3750")
+    cli(f"{train} --epochs 2 --resume --separator ,")
+    assert "--missing was ['3750'] and is now ['3800']" in cli(f"{train} --resume --missing 3800", 1).err
+    assert "--decimal was not given and is now ','" in cli(f"{train} --resume --decimal ,", 1).err

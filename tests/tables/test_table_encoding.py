@@ -1,6 +1,7 @@
 """What reaches a model from a table, and what comes back."""
 
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -146,6 +147,7 @@ FEATURES = "input x: real[n] from rest\noutput z = x"
 def test_a_date_gives_its_trend_season_weekday_and_hour(fitted, tmp_path):
     model = fitted(FEATURES, pl.DataFrame({"t": ["2024-01-01 00:00", "2024-01-21 06:00"]}))
     spellings = ["2024-01-21T06:00:00", "21/01/2024 06:00", "21.01.2024 6:00", "Jan 21, 2024 6:00 AM", "21-Jan-24 6:00"]
+    spellings += ["2024年1月21日 6:00"]
     frames = [pl.DataFrame({"t": [cell]}) for cell in [*spellings, "1/21/2024 6:00", datetime(2024, 1, 21, 6)]]
     season = 2 * np.pi * 20.25 / 365.25
     for frame in [*frames, pd.DataFrame({"t": pd.to_datetime(spellings[:1])})]:
@@ -165,6 +167,8 @@ def test_the_saved_order_of_a_date_settles_a_doubt(fitted, first, days):
     ("cells", "values"),
     [
         (["1:02:03", "59:30", "1 day, 0:00:01"], [3723, 3570, 86401]),
+        (["-1:30:00", "0:00:10"], [-5400, 10]),
+        ([f"kr {i}" for i in range(30)], list(range(30))),
         (["10:30", "1:00 PM"], [37800, 46800]),
         (["1h 30m", "45 min", "PT2M5S"], [5400, 2700, 125]),
         ([timedelta(days=2, seconds=1.5), timedelta(minutes=1)], [172801.5, 60]),
@@ -259,3 +263,40 @@ def test_a_gap_from_pandas_is_named_if_it_may_have_been_a_word(fitted, capsys):
 def test_an_index_with_no_name_is_left_out_of_the_rest(fitted):
     assert fitted(FEATURES, pd.DataFrame({"Unnamed: 0": [3, 1, 7], "a": [1, 1, 2]})).inputs == {"x": "real[1]"}
     assert fitted(FEATURES, pd.DataFrame({"": [3.5, 1, 7], "a": [1, 1, 2]})).inputs == {"x": "real[2]"}
+
+
+@pytest.mark.parametrize("seeds", [6, 40])
+def test_no_seed_of_a_sweep_holds_out_a_row_that_gave_a_fill(seeds):
+    a, held = np.arange(40.0) ** 2, [kept_and_held(40, 0.3, seed)[1][:] for seed in range(seeds)]
+    a[0], common = np.nan, np.setdiff1d(np.arange(1, 40), held)
+    frame = pl.DataFrame({"a": a, "town": ["Ayr", "Rye"] * 20, "y": np.ones(40)})
+    best = backpass.sweep(HELD_OUT, frame, seeds=seeds, device="numpy").best
+    assert bool(len(common)) == (seeds == 6)
+    assert best.arrays(frame)["x"][0, 0] == pytest.approx(a[common].mean() if len(common) else 0)
+
+
+def test_a_stored_decimal_is_no_text(fitted):
+    model = fitted(FEATURES, pl.DataFrame({"t": ["1,5", "2,25"]}))
+    assert model.predict(pl.DataFrame({"t": [Decimal("1.500")]}))["z"].tolist() == [[1.5]]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "rows"),
+    [
+        ("k,n\na,1\nb,2\n", "k,n\n" + "a,1\n" * 6 + "b,6\n", 7),
+        ("k,n\na,1\nb,2\n", "k,n\nb,6\n" + "a,1\n" * 6, 7),
+        ("k,n\na,1\nb,2\n", "k,n\nc,tbd\na,1\nb,2\n", None),
+        ("k,n\n#a,1\nb,2\n", "k,n,\n#a,1,\nb,2,\n", 2),
+        ("1,a\n2,b\n3+,a\n" * 9, "3+,c\n1,a\n2,b\n", 3),
+        ("a,1,2\nb,3,4\n" * 9, "c,oops,\na,1,2\nb,3,4\n", None),
+    ],
+)
+def test_an_odd_row_of_a_later_table_is_predicted_or_refused(fitted, tmp_path, first, later, rows):
+    (path := tmp_path / "t.csv").write_text(first)
+    model = fitted(FEATURES, path)
+    path.write_text(later)
+    if rows:
+        assert len(model.predict(path)["z"]) == rows
+    else:
+        with pytest.raises(backpass.DataError, match="is not a number"):
+            model.predict(path)
