@@ -9,14 +9,14 @@ import numpy as np
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Constant, Variable, scalar_of
 from backpass.compiler.ir.movement import Broadcast, Concat, OneHot, Reshape, Scatter, Slice, Spread, Take, Transpose
-from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.ir.node import Node, Op, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM, terms_of
 from backpass.compiler.onnx_target.graph import INDEX, REAL, ROWS, TRUTH, WIDE, Graph, Tensor, shape_of
 
 #: Takes the graph, the node, and the node's primitive.
 Rule = Callable[[Graph, Node, Any], Tensor]
-# ONNX Runtime multiplies by stored weights, or by a matrix, a few hundred terms at a time.
+# ONNX Runtime multiplies by what it knows when it loads a file, or by a matrix, a few hundred terms at a time.
 LONGEST_BLOCKED_PRODUCT = 16_384
 LONGEST_PLAIN_SOFTMAX = 4 * LONGEST_PLAIN_SUM  # it keeps a total in each lane of a vector
 
@@ -196,6 +196,10 @@ def row_count(g: Graph) -> Tensor:
     return g.cast(g.add("Squeeze", g.sizes((ROWS,))), REAL)
 
 
+def _is_known_at_load(x: Node) -> bool:
+    return not x.batched and all(part.args or isinstance(part.op, Constant | Variable) for part in topological([x]))
+
+
 def _contract(g: Graph, node: Node, op: Contract) -> Tensor:
     """Every contraction is one MatMul, which runtimes are much faster at than an Einsum. The rows are the letter b."""
     operands = [(x, "b" * x.batched + letters) for x, letters in zip(node.args, (op.left, op.right), strict=True)]
@@ -219,7 +223,8 @@ def _contract(g: Graph, node: Node, op: Contract) -> Tensor:
     letters, apart, merged = shapes(down, across)
     # Any number of rows may be fed, so only a product whose own axes make both sides matrices is sure to be blocked.
     is_matrices = all(math.prod(sizes[one] for one in side if one != "b") > 1 for side in (down, across))
-    adding = _adding(node, LONGEST_BLOCKED_PRODUCT if is_matrices or isinstance(b.op, Variable) else LONGEST_PLAIN_SUM)
+    is_blocked = is_matrices or (a.batched and _is_known_at_load(b))
+    adding = _adding(node, LONGEST_BLOCKED_PRODUCT if is_blocked else LONGEST_PLAIN_SUM)
     factors = matrix(a, left, down, summed), matrix(b, right, summed, across)
     product = g.cast(g.add("MatMul", *(g.cast(factor, adding) for factor in factors)), REAL)
     product = g.transposed(g.reshaped(product, merged, apart), [letters.index(letter) for letter in result])

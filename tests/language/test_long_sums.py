@@ -54,6 +54,8 @@ def check_sums_along_an_axis(build, predict, length, rows=2):
         'einsum("ij,ij->j", x, x / x)': total,
         "W[0] @ x[:, 1]": total,
         "w @ x[:, 1]": total,
+        "(W * w) @ x[:, 1]": total,
+        "(W @ (w * 285.1)) * ones[0]": total,
         "log_softmax(log(x[:, 0]) * (range(n) > 0))[1]": np.log(TERM / (1 + total - TERM)),
         "softmax(log(x[:, 0]) * (range(n) == 0) / 9)[1]": 1 / (length - 1 + float(TERM) ** (1 / 9)),
     }
@@ -84,7 +86,8 @@ def test_a_mean_over_many_rows_in_an_onnx_file(build_reference, in_onnx_runtime)
 
 
 def test_a_wide_dense_layer_stays_float32_in_an_onnx_file(build_reference, tmp_path):
-    build_reference("input x: real[8192]\noutput p = softmax(dense(x, 3))").export(tmp_path / "model.onnx")
+    source = "input x: real[8192]\noutput p = softmax(dense(x, 3))\noutput q = abs(p.W) @ x"
+    build_reference(source).export(tmp_path / "model.onnx")
     assert "Cast" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
 
 
