@@ -43,6 +43,8 @@ CASES = {
         "log1p(-softmax(a))[1]": SATURATED,
         "log(1 - exp(a) / sum(exp(a)))": SATURATED,
         "log(1 - exp(a - logsumexp(a)))": SATURATED,
+        "log(sum(exp(a)) - exp(a[0]))": SATURATED,
+        "log(sum(exp(a / 2)) - exp(a / 2))": SATURATED,
         "log(1 - softmax(W + a, axis = 1))": SATURATED,
         "binary_cross_entropy(softmax(a), w)": SATURATED,
         "log(1 - max(softmax(a)))": SATURATED,

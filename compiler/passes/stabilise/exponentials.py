@@ -11,7 +11,7 @@ from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.reductions import Contract, Reduce, Softmax, keeping, reduce, softmax
 from backpass.compiler.passes.fold import folded
 from backpass.compiler.passes.stabilise.complements import uncancelled
-from backpass.compiler.passes.stabilise.patterns import DEPTH, moved, number, sources
+from backpass.compiler.passes.stabilise.patterns import DEPTH, moved, number, sources, through_views
 
 # A product of matrices with no more terms than this takes an exponential for each. A larger one stays a product.
 MOST_TERMS = 4096
@@ -124,7 +124,7 @@ def _combined(node: Node, left: Split | None, right: Split | None) -> Split | No
             ew.where(test, a.logs, b.logs), ew.where(test, a.weight, b.weight) if is_weighted else None, is_sum
         )
     if node.op is ew.sub:
-        return None if is_sum else _difference(a, b)
+        return _other_terms(a, b) if is_sum else _difference(a, b)
     if is_weighted:
         peak = _peak(ew.maximum(a.magnitude, b.magnitude))
         return Split(peak, ew.add(a.over_exp(peak), b.over_exp(peak)), True)
@@ -154,6 +154,16 @@ def _difference(a: Split, b: Split) -> Split:
     if a.factor or b.factor:
         return Split(peak, ew.sub(a.over_exp(peak), b.over_exp(peak)), True)
     return Split(peak, ew.settled(ew.sub(ew.expm1(ew.sub(a.logs, peak)), ew.expm1(ew.sub(b.logs, peak)))), True)
+
+
+def _other_terms(total: Split, term: Split) -> Split | None:
+    """A sum less one of its own terms is the sum times that term's 1 - softmax."""
+    match total.logs:
+        case Node(Reduce("logsumexp", axes), [a]) if not (total.factor or term.factor or total.logs.shape):
+            rest = exponent(ew.sub(1, softmax(a, axes)))
+            share = through_views(term.logs, lambda part: rest if part is a else None)
+            return Split(ew.add(total.logs, share), None, True) if share else None
+    return None
 
 
 def _total(terms: Split, like: Node, axes: Sequence[int]) -> Split:
