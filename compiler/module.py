@@ -92,12 +92,17 @@ def _ports(nodes: Mapping[str, Node], optional: set[str]) -> str:
     return "{" + ", ".join(port(name, node) for name, node in nodes.items()) + "}"
 
 
+def _shapes(nodes: Mapping[str, Node]) -> str:
+    return literal({name: node.shape for name, node in nodes.items()})
+
+
 def _model(derived: Derived) -> dict[str, str]:
     program = derived.program
     followers = list({name: None for stage in derived.stages for name in stage.retake.writes})
     host = {"initial": derived.initial, "initial_from_data": derived.initial_from_data, "finish": derived.finish}
     batch = {"predict": derived.predict, "evaluate": derived.evaluate, "gradients": derived.gradients}
     batch["check_clamps"] = derived.check_clamps
+    means = {name: node for routine in derived.data_means for name, node in routine.means.items()}
     optional = {
         "metrics": literal(list(program.metrics)),
         "followers": literal(followers),
@@ -105,6 +110,7 @@ def _model(derived: Derived) -> dict[str, str]:
             [f"'{g.name}' in '{g.energy}'" for e in program.energies.values() for g in e.groups if g.kind == REAL]
         ),
         "clamps": literal(derived.clamps),
+        "from_data": _shapes(means | derived.initial_from_data.writes),
         "data_means": f"[{', '.join(map(_variable, derived.data_means))}]",
     }
     return {
@@ -143,7 +149,7 @@ def _stage(routines: StageRoutines) -> dict[str, object]:
     if further := [name for name in _inputs(inputs_of(*routines.step.writes.values())) if name not in needs]:
         fields["state_reads"] = literal(further)
     if optimizer.writes:
-        fields |= {"optimizer_state": optimizer.name, "optimizer_keeps": literal(list(optimizer.writes))}
+        fields |= {"optimizer_state": optimizer.name, "optimizer_keeps": _shapes(optimizer.writes)}
     if routines.first_chains.outputs:
-        fields["first_chains"] = _variable(routines.first_chains)
+        fields |= {"first_chains": _variable(routines.first_chains), "chains": _shapes(routines.first_chains.outputs)}
     return fields | ({"retake": routines.retake.name} if routines.retake.writes else {})

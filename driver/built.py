@@ -48,7 +48,17 @@ class Built:
             compiled = compiled_once(request := replace(request, lenient=True))
         spec, self.warnings = build.spec_of(compiled.text), compiled.warnings
         self._use(request, spec, make_engine(device, new_state(spec, seed) if state is None else _checked(spec, state)))
+        self._saved_shapes = {name: array.shape for name, array in (state or {}).items()}
+        self._check_saved(spec.from_data)
+        for stage in spec.stages:
+            self._check_saved(stage.chains, by_row=True)
         self._seeds = count(self.run.count("seed"), SEED_STRIDE)
+
+    def _check_saved(self, shapes: Mapping[str, tuple[int, ...]], by_row: bool = False) -> None:
+        """For values that a saved model need not have yet."""
+        for name, shape in shapes.items():
+            if name in self._saved_shapes and (found := self._saved_shapes[name][by_row:]) != shape:
+                raise DataError(f"the model needs '{name}' with the shape {shape}, but the saved file has {found}")
 
     def seed_for_call(self, seed: int | None) -> int:
         """The one given, or else a new one each time, of which the first is the run's own."""
@@ -81,8 +91,11 @@ class Built:
             raise TrainingError(f"the model has no stage '{stage}'{hint}")
         for_loop, for_compiler = split_settings(settings)
         by_stage = dict.fromkeys([stage] if stage else stages, for_compiler)
+        trainer = self.trainer(by_stage, on_ranks)
+        for each in trainer.run.spec.stages:
+            self._check_saved(each.optimizer_keeps)
         try:
-            yield from self.trainer(by_stage, on_ranks).fit(data, valid, stage, watched, for_loop, resume)
+            yield from trainer.fit(data, valid, stage, watched, for_loop, resume)
         except Diverged as diverged:
             raise self.explained(diverged, by_stage) from None
 

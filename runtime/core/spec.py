@@ -55,9 +55,10 @@ class Stage:
     refusal: list[str] = field(default_factory=list)  # why a saved model may no longer train it, line by line
     state_reads: list[str] = field(default_factory=list)  # further inputs, which move its states if they are given
     optimizer_state: HostFunction | None = None
-    optimizer_keeps: list[str] = field(default_factory=list)
+    optimizer_keeps: dict[str, tuple[int, ...]] = field(default_factory=dict)  # with their shapes
     retake: HostFunction | None = None
     first_chains: Routine | None = None
+    chains: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shape of one row of each
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class ModelSpec:
     check_clamps: Routine | None = None  # has those tests that depend on the data alone
     initial: HostFunction | None = None
     data_means: list[Routine] = field(default_factory=list)
+    from_data: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shapes of what a first fit provides
     initial_from_data: HostFunction | None = None
     finish: HostFunction | None = None
     predict: Routine | None = None

@@ -125,6 +125,27 @@ def test_the_message_names_the_damage(saved, place, value, message):
         backpass.load("run", device="numpy")
 
 
+def test_data_means_chains_and_optimizer_states_are_held_to_their_shapes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = """
+        input x: binary[3]
+        output p = dense(standardize(x), 2)
+        energy e(v: binary[3], h: binary[2]) { return -(h @ p.2.W @ v) }
+        train { minimize sum(p^2) + pcd(e(v = x)) }
+    """
+    model, data = backpass.compile(source, device="numpy"), {"x": np.eye(3)}
+    model.fit(data, epochs=1)
+    model.save("run")
+    with safetensors.safe_open("run", "numpy") as file:
+        description, state = json.loads(file.metadata()["backpass"]), safetensors.numpy.load_file("run")
+    names = [name for name, value in state.items() if value.ndim and name not in model.params]
+    assert len(names) >= 6
+    for name in names:
+        write(description, state | {name: state[name][..., :1].copy()})  # it would broadcast
+        with pytest.raises(backpass.DataError, match="with the shape"):
+            backpass.load("run", device="numpy").fit(data, epochs=1)
+
+
 @pytest.mark.parametrize("kernels", [{"style": "?"}, {"style": []}, {"tuning": {"workers": -1}}, {"tuning": 7}])
 def test_damaged_choices_of_kernels_are_made_anew(tmp_path, monkeypatch, kernels):
     monkeypatch.chdir(tmp_path)
