@@ -25,7 +25,7 @@ KINDS = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, "RUN")
-    options.add_data(parser, required=True)
+    options.add_data(parser)
     add = parser.add_argument
     add("--json", action="store_true", help="print one JSON object")
     add("--likelihood", action="store_true", help="also report the mean log-probability under each energy")
@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
         check_output(args.confusion, args)
         check_confusion_file(args.confusion)
     model, seed = load_for_inference(args)
+    if model.inputs and not args.data:
+        args.parser.error("--data is required, since the model has inputs")
     data = load_data(args, model.inputs)
     values = model.evaluate(data, seed=seed)
     likelihoods = model.likelihood(data, seed=seed, **annealing) if args.likelihood else []

@@ -48,14 +48,14 @@ class Module:
                 log(progress.entry)
         return {name: np.array(value) for name, value in run.state.items()}
 
-    def predict(self, state: Arrays, data: Mapping[str, Any]) -> Arrays:
-        return self._run(state).predict(data)
+    def predict(self, state: Arrays, data: Mapping[str, Any], seed: int | None = None) -> Arrays:
+        return self._run(state).predict(data, seed)
 
-    def evaluate(self, state: Arrays, data: Mapping[str, Any]) -> dict[str, float]:
-        return self._run(state).evaluate(data)
+    def evaluate(self, state: Arrays, data: Mapping[str, Any], seed: int | None = None) -> dict[str, float]:
+        return self._run(state).evaluate(data, seed)
 
-    def gradients(self, state: Arrays, data: Mapping[str, Any]) -> Arrays:
-        return self._run(state).gradients(data)
+    def gradients(self, state: Arrays, data: Mapping[str, Any], seed: int | None = None) -> Arrays:
+        return self._run(state).gradients(data, seed)
 
     def _run(self, state: Arrays) -> Run:
         given = {name: state[name] for name in self.spec.parameters if name in state}

@@ -141,8 +141,13 @@ class Run:
         left_out = {part.partition("/")[0] for part, names in routine.needs.items() if not data.has(names)}
         return {name: float(means[name]) for name in ("loss", *self.spec.metrics) if name in means.keys() - left_out}
 
+    def _scored_rows(self, given: Mapping[str, Any]) -> Dataset:
+        """Without data, a last stage that reads no input is scored on one batch."""
+        last = self.spec.stages[-1] if self.spec.stages else None
+        return Dataset(self.spec, given, last.batch if last and not last.needs else 1)
+
     def evaluate(self, given: Mapping[str, Any], seed: int | None = None) -> dict[str, float]:
-        routine, data = self.spec.evaluate, Dataset(self.spec, given)
+        routine, data = self.spec.evaluate, self._scored_rows(given)
         if routine is None:
             raise DataError("there is nothing to evaluate: the model has no train block and no metric")
         _require_one(routine, data)
@@ -181,7 +186,7 @@ class Run:
         }
 
     def gradients(self, given: Mapping[str, Any], seed: int | None = None) -> dict[str, Array]:
-        routine, data = self.spec.gradients, Dataset(self.spec, given)
+        routine, data = self.spec.gradients, self._scored_rows(given)
         if routine is None:
             raise TrainingError("the model has no train block, and so no gradients")
         data.require(self.spec.stages[-1].needs, "the objective")

@@ -1,6 +1,7 @@
 """Which draws the methods of a model make outside training."""
 
 import copy
+import runpy
 
 import numpy as np
 import pytest
@@ -53,3 +54,14 @@ def test_gradients_scores_and_predictions_make_the_same_draws(build):
             mean = pytest.approx(model.predict(ROWS, seed)["noise"].mean(), abs=1e-5)
             assert model.evaluate(ROWS, seed)["drawn"] == mean and model.gradients(ROWS, seed)["w"] == mean
         assert model.evaluate(ROWS) == model.evaluate(ROWS, 3)
+
+
+def test_a_generated_module_takes_a_seed(cli, build_reference, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = "input x: real\nparam w: real = 1\nz ~ normal(x, 1)\noutput z\ntrain { minimize w * z }"
+    (tmp_path / "m.nn").write_text(source)
+    cli("compile m.nn -o m.py")
+    module, data = runpy.run_path("m.py"), {"x": [0]}
+    state, [z] = module["init"](), build_reference(source).predict(data, seed=5)["z"]
+    assert module["predict"](state, data, seed=5)["z"] == z != module["predict"](state, data)["z"]
+    assert module["evaluate"](state, data, seed=5)["loss"] == module["gradients"](state, data, seed=5)["w"] == z

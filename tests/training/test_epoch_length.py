@@ -105,6 +105,13 @@ def test_a_stage_with_no_input_has_100_full_batches(build, tmp_path):
     assert load_file(tmp_path / "run")["run/train/step"] == 203
 
 
+def test_such_a_stage_is_scored_on_one_batch(build):
+    model = build("t ~ uniform(0, 1)\nparam w: real = 2\noutput t\ntrain {\nminimize w * t\nbatch = 500\n}")
+    mean = model.sample(count=500, seed=3)["t"].mean()
+    assert model.evaluate({}, seed=3)["loss"] == pytest.approx(2 * mean, rel=1e-5)
+    assert model.gradients({}, seed=3)["w"] == pytest.approx(mean, rel=1e-5)
+
+
 @pytest.mark.parametrize("rows", [1, 100])
 def test_data_serves_only_the_metrics_of_such_a_stage(build_reference, rows):
     alone, measured = (build_reference("input x: real\nmetric level = x" + NO_INPUT) for _ in range(2))
@@ -141,6 +148,7 @@ def test_commands_and_generated_modules_need_no_data(cli, build_reference, tmp_p
     cli("train m.nn --steps 4 --device numpy -o run")
     assert "--steps was 4" in cli("train m.nn --steps 5 --device numpy -o run --resume", status=1).err
     cli("train m.nn --epochs 3 --device numpy -o run --resume")
+    assert "loss" in cli("eval run --device numpy").out
     cli("compile m.nn -o m.py")
     subprocess.run([sys.executable, "m.py", "--steps", "4", "--epochs", "3", "-o", "out.npz"], check=True)
     assert load_file("run")["w"] == np.load("out.npz")["w"] == expected.params["w"]
