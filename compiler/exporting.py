@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from backpass.compiler import pipeline
 from backpass.compiler.ir.program import Routine, inputs_of, variables_of
-from backpass.compiler.module import numpy_code, write_spec
+from backpass.compiler.module import CORE, numpy_code, write_spec
 from backpass.compiler.numpy_target.embedding import runtime_for
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.simplify import simplifier
 from backpass.compiler.templating import render
 
-ENCODER = tuple(f"tables.{module}" for module in ("spelling", "encoding", "cells", "table", "encoder"))
+RUNTIME = (*CORE, "backpass.runtime.core.exported")
+ENCODER = "backpass.runtime.tables.encoder"
 
 
 def prediction_only(request: pipeline.Request, outputs: Collection[str]) -> Derived:
@@ -43,8 +44,10 @@ def exported_module(
     """`values` has each variable, `run/seed`, `run/step` and `run/epoch`. `table` is the JSON of an encoding."""
     model_code = render("functions.py.j2", host_functions=[], batch_functions=numpy_code(derived).functions)
     spec_code = write_spec(derived)
-    names = "np, Exported, unpacked_array" + ", encode_frame, partial" * bool(table)
-    imports, runtime = runtime_for(f"{names}\n{model_code}{spec_code}", embed=True, modules=ENCODER if table else ())
+    # What the template itself defines, and what it takes from the runtime.
+    own = "real, LABELS, TABLE, WEIGHTS, exported, predict, encode = np, Exported, unpacked_array"
+    own += ", encode_frame" * bool(table)
+    imports, runtime = runtime_for(f"{own}\n{model_code}{spec_code}", [*RUNTIME, *[ENCODER] * bool(table)], embed=True)
     return render(
         "exported.py.j2",
         filename=request.filename,

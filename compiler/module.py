@@ -1,26 +1,38 @@
 """Writes the Python module around a back end's code: host functions, and the description that the loop reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from backpass.compiler.ir.movement import View
 from backpass.compiler.ir.node import REAL, Node, topological
 from backpass.compiler.ir.program import Program, Routine, inputs_of, variables_of
 from backpass.compiler.numpy_target.embedding import runtime_for
 from backpass.compiler.numpy_target.functions import Function, write_function
+from backpass.compiler.opencl_target.profile import Profile
 from backpass.compiler.passes.assemble import Derived, StageRoutines
 from backpass.compiler.templating import literal, render
+
+# Where generated code finds the names that it does not define.
+CORE = ("backpass.runtime.core.functions", "backpass.runtime.core.clock", "backpass.runtime.core.spec")
+FOR_NUMPY = (*CORE, "backpass.runtime.core.module", "backpass.runtime.ranks.rows")
+FOR_OPENCL = (
+    *CORE,
+    "backpass.runtime.opencl.kernels",
+    "backpass.runtime.opencl.module",
+    "backpass.runtime.ranks.exchange",
+)
 
 
 @dataclass
 class BackEndCode:
     """Defines, under each batch routine's name, what the back end's engine runs."""
 
-    engine: str
+    module: str  # the runtime's class that offers `fit` and the rest
+    runtime: Sequence[str]
     requirements: str
     functions: Sequence[Function] = ()
     text: str = ""
-    imports: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
 
 def numpy_code(derived: Derived, split: Sequence[str] = ()) -> BackEndCode:
@@ -28,35 +40,52 @@ def numpy_code(derived: Derived, split: Sequence[str] = ()) -> BackEndCode:
     classes = [name for name, node in derived.program.inputs.items() if node.kind.classes]
     functions = [write_function(routine, classes) for routine in derived.batch_routines]
     text = "".join(f"{name} = on_own_rows({name})\n\n\n" for name in split)
-    imports = ["from backpass.runtime.ranks.rows import on_own_rows"] * bool(split)
-    return BackEndCode("NumPyEngine", "It needs only NumPy.", functions, text, imports)
+    return BackEndCode("Module", FOR_NUMPY, "It needs only NumPy.", functions, text)
+
+
+def kernel_code(text: str, profile: Profile) -> BackEndCode:
+    device = (
+        f"a GPU of {profile.workers} compute units, with work-groups of {profile.group_items} items "
+        f"and {profile.local_bytes // 1024} KB of local memory"
+        if profile.style == "gpu"
+        else f"a CPU of {profile.workers} core{'s' * (profile.workers > 1)}, with {profile.vector_bytes}-byte vectors"
+    )
+    notes = [
+        f"Its kernels are tuned for {device}. They run on other devices too. "
+        "The kernels follow the runtime, near the end of this file.",
+        'It takes the best device that works, a GPU first. use_device("opencl:1") or --device opencl:1 names another.',
+    ]
+    requirements = "It needs only NumPy, pyopencl and an OpenCL driver."
+    return BackEndCode("OpenCLModule", FOR_OPENCL, requirements, text=text, notes=notes)
 
 
 def write_module(derived: Derived, code: BackEndCode, filename: str, dtype: str, standalone: bool) -> str:
     host_functions = [write_function(routine, ()) for routine in derived.host_routines]
-    model_code = render("functions.py.j2", host_functions=host_functions, batch_functions=code.functions) + code.text
-    spec_code = write_spec(derived, code.engine)
-    imports, runtime = runtime_for(f"np\n{model_code}{spec_code}", embed=standalone)
+    model_code = render("functions.py.j2", host_functions=host_functions, batch_functions=code.functions)
+    spec_code = write_spec(derived, code.module)
+    imports, runtime = runtime_for(f"real = np\n{model_code}{code.text}{spec_code}", code.runtime, embed=standalone)
     return render(
         "module.py.j2",
         filename=filename,
         requirements=code.requirements,
-        imports=imports + code.imports,
+        notes=code.notes,
+        imports=imports,
         dtype=dtype,
         model_code=model_code,
         runtime=runtime,
+        routines=code.text,
         spec_code=spec_code,
     )
 
 
-def write_spec(derived: Derived, engine: str = "") -> str:
-    """With an engine, it ends with the functions that train the model."""
+def write_spec(derived: Derived, module: str = "") -> str:
+    """With a module's class, it ends with the functions that train the model."""
     return render(
         "spec.py.j2",
         routines=[_routine(routine, derived) for routine in derived.batch_routines],
         model=_model(derived),
         stages=[_stage(stage) for stage in derived.stages],
-        engine=engine,
+        module=module,
     )
 
 

@@ -27,7 +27,7 @@ class Request:
     settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by stage
     dtype: str = "float32"
     profile: Profile | None = None  # the device to make kernels for, or None for NumPy
-    standalone: bool = False  # whether a NumPy module embeds the runtime, or imports it
+    standalone: bool = False  # whether the module embeds the runtime, or imports it
     ranks: int = 1  # that split each training batch
     lenient: bool = False  # for a saved model that must open, though it may no longer be trained
 
@@ -86,8 +86,7 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
         if until == "schedule":
             return Compiled("".join(map(str, plans)))
         code = opencl_code(plans, machine)
-    standalone = request.standalone and request.profile is None
-    return Compiled(write_module(derived, code, request.filename, request.dtype, standalone), derived.warnings)
+    return Compiled(write_module(derived, code, request.filename, request.dtype, request.standalone), derived.warnings)
 
 
 def simplified(routine: Routine) -> Routine:

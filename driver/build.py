@@ -22,6 +22,12 @@ from backpass.runtime.devices import Device, find_device
 if TYPE_CHECKING:
     from backpass.runtime.core.spec import ModelSpec
 
+COMMON_DEVICES = {
+    "cpu": Profile(vector_bytes=32, workers=4),
+    # OpenCL 1.2 promises every GPU this much local memory.
+    "gpu": Profile(workers=64, style="gpu", group_items=256, local_bytes=32768),
+}
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -116,6 +122,12 @@ def check(source: str, filename: str, consts: Mapping[str, Any] | None, lenient:
     )
 
 
+def _profile_for_file(device: Device, schedule: str | None) -> Profile:
+    """A file is carried elsewhere, so a style that is not this device's own gets a common device of its kind."""
+    own, asked = profile_of(device), profile_of(device, schedule)
+    return own if own and own == asked else COMMON_DEVICES[schedule or "cpu"]
+
+
 def generate(
     source: str,
     filename: str,
@@ -128,10 +140,7 @@ def generate(
     emit: str | None = None,
     lenient: bool = False,
 ) -> pipeline.Compiled:
-    """With no OpenCL device at hand, kernels are tuned for a common CPU. They run on any device."""
-    profile = None
-    if target == "opencl" or emit == "schedule":
-        profile = profile_of(find_device(device), schedule) or Profile(style=schedule or "cpu")
+    profile = _profile_for_file(find_device(device), schedule) if target == "opencl" or emit == "schedule" else None
     request = Request(
         source, filename, as_sources(consts), dtype=dtype_name(dtype), profile=profile, standalone=True, lenient=lenient
     )

@@ -39,60 +39,40 @@ def find_device(spec: str = "auto") -> Device:
     """The device that `spec` names, proven to work. Only "auto" may settle for NumPy."""
     if spec == "numpy":
         return NUMPY
+    if spec != "auto" and not re.fullmatch(r"opencl(:[0-9]{1,9})?", spec):
+        raise DeviceError(f"unknown device {spec!r}; choose auto, numpy, opencl or opencl:N")
+    if spec == "auto" and libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL):
+        return NUMPY
+    devices = opencl_devices()
+    from backpass.runtime.opencl.choice import best_device, named_device
+
+    listed, turn = list(devices.values()), local_rank()
     if spec == "auto":
-        return NUMPY if libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL) else _best_opencl() or NUMPY
-    if spec == "opencl":
-        if device := _best_opencl():
-            return device
-        faults = "; ".join(f"{device.spec}: {opencl.fault}" for device, opencl in opencl_devices().items())
-        problem = f"no OpenCL device works ({faults})" if faults else "no OpenCL device was found"
-        raise DeviceError("; ".join([problem, *gpu_advice(), f"{INSTALL_ADVICE}, and the device numpy needs none"]))
-    if numbered := re.fullmatch(r"opencl:([0-9]{1,9})", spec):
-        return _numbered_opencl(int(numbered[1]))
-    raise DeviceError(f"unknown device {spec!r}; choose auto, numpy, opencl or opencl:N")
+        if (best := best_device(listed, turn)) is None:
+            return NUMPY
+        spec = f"opencl:{best}"
+    advice = f"{INSTALL_ADVICE}, and the device numpy needs none"
+    return list(devices)[named_device(spec, listed, lambda: [*gpu_advice(), advice], turn)]
 
 
 def opencl_devices() -> dict[Device, OpenCLDevice]:
     """Every OpenCL device that a driver lists, whether or not it works."""
     libraries.OPENCL.make_room()
-    from backpass.runtime.opencl.discovery import list_devices  # loads pyopencl, which NumPy runs do without
+    # These load pyopencl, which NumPy runs do without.
+    from backpass.runtime.opencl.choice import device_label
+    from backpass.runtime.opencl.discovery import list_devices
 
     return {
-        Device(f"opencl:{number}", f"opencl:{number} ({opencl.description})", opencl): opencl
+        Device(f"opencl:{number}", device_label(number, opencl), opencl): opencl
         for number, opencl in enumerate(list_devices())
     }
 
 
 def gpu_advice() -> list[str]:
     """Why each GPU in this system that OpenCL does not list is missing, and what to do."""
-    from backpass.runtime.opencl.system import unused_gpus
-
     if shortage := libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL):
         return [shortage]
-    return unused_gpus([opencl.gpu_maker for opencl in opencl_devices().values() if opencl.gpu_maker])
+    listed = list(opencl_devices().values())
+    from backpass.runtime.opencl.choice import missing_gpus
 
-
-def _best_opencl() -> Device | None:
-    # A trial costs a kernel build, so stop at the first device that passes.
-    ranked = sorted(opencl_devices().items(), key=lambda pair: pair[1].rank, reverse=True)
-    working = ((device, opencl) for device, opencl in ranked if opencl.fault is None)
-    device, best = next(working, (None, None))
-    if not ((turn := local_rank()) and best and best.is_gpu):
-        return device
-    # The ranks on one machine take its GPUs in turn. One driver's, since two may list the same GPU.
-    kind = best.handle.platform, best.rank[:2]
-    gpus = [device for device, opencl in ranked if (opencl.handle.platform, opencl.rank[:2]) == kind]
-    return _numbered_opencl(list(opencl_devices()).index(gpus[turn % len(gpus)]))
-
-
-def _numbered_opencl(number: int) -> Device:
-    devices = list(opencl_devices().items())
-    if number >= len(devices):
-        advice = "found " + ", ".join(device.label for device, _ in devices) if devices else INSTALL_ADVICE
-        raise DeviceError("; ".join([f"there is no device opencl:{number}", advice, *gpu_advice()]))
-    device, opencl = devices[number]
-    if opencl.fault:
-        raise DeviceError(
-            f"{device.label} does not work: {opencl.fault}; `backpass devices` lists the others, and {INSTALL_ADVICE}"
-        )
-    return device
+    return missing_gpus(listed)

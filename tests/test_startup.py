@@ -75,10 +75,10 @@ def test_a_driver_is_tried_until_it_passes_and_then_only_when_asked(monkeypatch)
 
     monkeypatch.setenv("BACKPASS_CACHE", "cache")
     monkeypatch.setattr(discovery.OpenCLDevice, "build", failing_once)
-    assert [discovery.OpenCLDevice(handle).fault for _ in range(3)] == ["no linker", None, None]
+    assert [discovery.RememberedDevice(handle).fault for _ in range(3)] == ["no linker", None, None]
     assert len(tried) == 2
     disk_cache.forget("trials")
-    assert discovery.OpenCLDevice(handle).fault is None
+    assert discovery.RememberedDevice(handle).fault is None
     assert len(tried) == 3
 
 
@@ -86,9 +86,9 @@ def test_a_driver_that_breaks_after_its_trial_is_passed_over_next_time(monkeypat
     handle = find_device("opencl").opencl.handle
     monkeypatch.setenv("BACKPASS_CACHE", "cache")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert (device := discovery.OpenCLDevice(handle)).fault is None
+    assert (device := discovery.RememberedDevice(handle)).fault is None
     program = discovery.cl.Program
     monkeypatch.setattr(discovery.cl, "Program", lambda context, _: program(context, "no kernel"))
     with pytest.raises(discovery.DeviceError, match="could not build"):
         device.build(discovery.TRIAL_KERNEL, [])
-    assert "could not build" in discovery.OpenCLDevice(handle).fault
+    assert "could not build" in discovery.RememberedDevice(handle).fault

@@ -30,6 +30,10 @@ class LazyArray:
         found = self.convert(self.source[rows])
         return found.reshape(len(found), *self.shape[1:])
 
+    def read(self, rows: Array, into: Array) -> None:
+        """The rows must ascend."""
+        copy_rows(self, rows, into)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
 
@@ -49,6 +53,11 @@ def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
 
 def row_bytes(array: Rows) -> int:
     return int(math.prod(array.shape[1:]) * array.dtype.itemsize)
+
+
+def copy_rows(array: Rows, rows: Array, into: Array) -> None:
+    for some in small_slices(len(rows), into[0].size // 8):
+        into[some] = array[rows[some]]
 
 
 def small_slices(rows: int, row_elements: int) -> Iterator[slice]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from backpass.runtime.core.dataset import checked_parameters
-from backpass.runtime.core.engine import Engine
+from backpass.runtime.core.engine import Engine, NumPyEngine
 from backpass.runtime.core.errors import Error
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
@@ -25,7 +25,9 @@ class Module:
     """`data` is a dict of arrays by input name. `state` is a flat dict of arrays, which no function changes."""
 
     spec: ModelSpec
-    engine: Callable[[Arrays], Engine]
+
+    def engine(self, state: Arrays) -> Engine:
+        return NumPyEngine(state)
 
     def init(self, seed: int = 0, data: Mapping[str, Any] | None = None) -> Arrays:
         state = new_state(self.spec, seed)
@@ -61,26 +63,32 @@ class Module:
         given = {name: state[name] for name in self.spec.parameters if name in state}
         return Run(self.spec, self.engine({**state, **checked_parameters(self.spec, given)}))
 
-    def main(self) -> None:
+    def parser(self) -> argparse.ArgumentParser:
         parser = argparse.ArgumentParser(description="Trains the model.")
         parser.add_argument("--data", nargs="+", action="extend", default=[], help="NAME=FILE.npy, or FILE.npz")
         parser.add_argument("--epochs", type=np.uint32)
         parser.add_argument("--steps", type=int, help="batches in an epoch")
         parser.add_argument("--seed", type=np.uint64, default=0)
         parser.add_argument("-o", "--output", help="a new .npz file for the trained state")
-        options = parser.parse_args()
+        return parser
+
+    def train(self, options: argparse.Namespace) -> None:
+        data: Arrays = {}
+        for source in options.data:
+            name, _, path = source.partition("=")
+            data |= {name: np.load(path)} if name in self.spec.inputs else dict(np.load(source))
+        if options.output and os.path.exists(options.output):
+            raise Error(f"{options.output} exists already")
+        state = self.init(int(options.seed))
+        state = self.fit(state, data, options.epochs, lambda entry: print(_line(entry), flush=True), options.steps)
+        if options.output:
+            with open(options.output, "wb") as file:
+                np.savez(file, **state)
+
+    def main(self) -> None:
+        options = self.parser().parse_args()
         try:
-            data: Arrays = {}
-            for source in options.data:
-                name, _, path = source.partition("=")
-                data |= {name: np.load(path)} if name in self.spec.inputs else dict(np.load(source))
-            if options.output and os.path.exists(options.output):
-                raise Error(f"{options.output} exists already")
-            state = self.init(int(options.seed))
-            state = self.fit(state, data, options.epochs, lambda entry: print(_line(entry), flush=True), options.steps)
-            if options.output:
-                with open(options.output, "wb") as file:
-                    np.savez(file, **state)
+            self.train(options)
         except (Error, OSError, EOFError, TypeError, ValueError) as error:
             sys.exit(f"error: {error}")
 

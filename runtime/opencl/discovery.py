@@ -7,6 +7,7 @@ import re
 import tempfile
 import threading
 import warnings
+from collections.abc import Callable
 from functools import cache, cached_property
 
 import numpy as np
@@ -135,16 +136,15 @@ class OpenCLDevice:
 
     @cached_property
     def fault(self) -> str | None:
-        """Why the device cannot be used, or None. A driver that has passed is tried again only after a failed build."""
+        """Why the device cannot be used, or None."""
         try:
-            remembered("trials", (self.identity, TRIAL_KERNEL), self._try)
+            self._try()
         except (cl.Error, DeviceError) as error:
             return " ".join(str(error).split())
         return None
 
     def forget_trial(self) -> None:
-        """The driver may have broken since it passed, and then the next process should choose another device."""
-        forget_one("trials", (self.identity, TRIAL_KERNEL))
+        """Called when the driver fails, since it may have broken since it passed."""
 
     def _try(self) -> None:
         """Some drivers list a device and then fail every build, and some run nothing and report no error."""
@@ -160,14 +160,28 @@ class OpenCLDevice:
             raise DeviceError("a trial kernel gave a wrong result")
 
 
+class RememberedDevice(OpenCLDevice):
+    """A driver that has passed its trial, in any process, is tried again only after a failed build."""
+
+    def _try(self) -> None:
+        remembered("trials", (self.identity, TRIAL_KERNEL), super()._try)
+
+    def forget_trial(self) -> None:
+        forget_one("trials", (self.identity, TRIAL_KERNEL))
+
+
 def list_devices() -> tuple[OpenCLDevice, ...]:
-    """The devices of every driver, not yet proven."""
+    return devices_of_all_drivers(RememberedDevice)
+
+
+def devices_of_all_drivers(kind: Callable[[cl.Device], OpenCLDevice]) -> tuple[OpenCLDevice, ...]:
+    """Not yet proven."""
     with _SETTING_UP:
-        return _listed()
+        return _devices(kind)
 
 
 @cache
-def _listed() -> tuple[OpenCLDevice, ...]:
+def _devices(kind: Callable[[cl.Device], OpenCLDevice]) -> tuple[OpenCLDevice, ...]:
     with all_drivers_visible():
         try:
             platforms = cl.get_platforms()
@@ -176,7 +190,7 @@ def _listed() -> tuple[OpenCLDevice, ...]:
     devices: list[OpenCLDevice] = []
     for platform in platforms:
         try:
-            devices += [OpenCLDevice(handle) for handle in platform.get_devices()]
+            devices += [kind(handle) for handle in platform.get_devices()]
         except cl.Error:  # a driver left behind by absent hardware must not hide the others
             continue
     return tuple(devices)

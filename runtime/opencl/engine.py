@@ -11,7 +11,6 @@ from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import row_bytes
 from backpass.runtime.core.spec import Routine
-from backpass.runtime.devices import find_device
 from backpass.runtime.opencl.capacity import Capacity
 from backpass.runtime.opencl.discovery import OpenCLDevice
 from backpass.runtime.opencl.job import Loaded, OpenCLJob
@@ -21,11 +20,9 @@ from backpass.runtime.opencl.residence import ResidentState
 
 
 class OpenCLEngine:
-    def __init__(self, state: dict[str, Array], device: OpenCLDevice | None = None) -> None:
-        found = device or find_device("opencl").opencl
-        assert found
-        self.device = found
-        self.queue = Queue(found)
+    def __init__(self, state: dict[str, Array], device: OpenCLDevice) -> None:
+        self.device = device
+        self.queue = Queue(device)
         self.resident = ResidentState(state)
         self.state: State = self.resident
         self.loaded: dict[Kernels, Loaded] = {}

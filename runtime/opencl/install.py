@@ -6,8 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.extras import needing
 
@@ -16,7 +14,8 @@ FINISHED_MARK = "install-finished"
 
 
 def driver_folder() -> Path:
-    return platformdirs.user_data_path("backpass") / "pocl"
+    """Where Linux keeps a user's data. A generated file looks here too, so this needs no library."""
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "backpass", "pocl")
 
 
 def is_installed() -> bool:

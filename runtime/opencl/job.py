@@ -15,7 +15,6 @@ from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.launcher import Launcher
 from backpass.runtime.opencl.queue import Queue, device_errors
 from backpass.runtime.opencl.residence import DeviceCopy, ResidentState
-from backpass.runtime.ranks.exchange import buffer_to_add_up
 
 
 class Loaded:
@@ -32,9 +31,8 @@ class Loaded:
         size = self.kernels.scratch_bytes(rows)
         if self._scratch and size <= self._scratch.size:
             return self._scratch
-        scratch = self.queue.zero(
-            buffer_to_add_up(self.queue, size) if self.kernels.exchanges else self.queue.buffer(size)
-        )
+        exchanges = self.kernels.exchanges
+        scratch = self.queue.zero(exchanges.scratch(self.queue, size) if exchanges else self.queue.buffer(size))
         self._scratch = scratch if rows <= self.kernels.rows else self._scratch
         return scratch
 

@@ -1,13 +1,14 @@
 """How a generated module describes one routine's OpenCL code and memory."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
+import pyopencl as cl
 
 from backpass.runtime.core.functions import Array
-from backpass.runtime.ranks.world import world
+from backpass.runtime.opencl.queue import Queue
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,20 @@ class Slot:
         return np.ascontiguousarray(array[self._picked()]) if self.ranges else array
 
 
+class Exchanges(Protocol):
+    """How kernels that run one part of each batch share their sums with those that run the others."""
+
+    def own_rows(self, rows: int) -> int:
+        """At most, of a batch."""
+
+    def defines(self) -> tuple[str, ...]:
+        """What a kernel needs to pick its own rows."""
+
+    def scratch(self, queue: Queue, size: int) -> cl.Buffer: ...
+
+    def add_up_before(self, wave: int, queue: Queue, scratch: cl.Buffer, real: Any) -> None: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Kernels:
     source: str
@@ -84,11 +99,11 @@ class Kernels:
     variables: dict[str, Slot]
     sums: dict[str, Slot]
     constants: list[tuple[Slot, Array]]
-    exchanges: dict[int, range] = field(default_factory=dict)  # by wave: the scratch that ranks add up before it
+    exchanges: Exchanges | None = None
 
     def bytes_of(self, arena: str) -> int:
         return self.sizes[arena] * int(np.dtype(self.real).itemsize)
 
     def scratch_bytes(self, rows: int) -> int:
-        rows = -(-rows // world().size) if self.exchanges else rows
+        rows = self.exchanges.own_rows(rows) if self.exchanges else rows
         return self.bytes_of("shared") + -(-rows // self.block_rows) * self.bytes_of("block")

@@ -14,7 +14,6 @@ from backpass.runtime.opencl.discovery import OpenCLDevice
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.queue import Queue
 from backpass.runtime.opencl.team_size import TeamSize
-from backpass.runtime.ranks.exchange import add_up_on_device, rank_defines
 
 C_TYPES = {"uint8": "uchar", "int32": "int", "float32": "float", "float64": "double"}
 SCALAR_TYPES = [np.uint64] * 5 + [np.int32] * 4
@@ -71,7 +70,7 @@ class Launcher:
         """A kernel that needs many registers may allow fewer items than its device does."""
         device, self.items = self.queue.device, 2 ** (most_items.bit_length() - 1)
         defines = (f"-DTEAM={int(self.is_team)}", f"-DITEMS={self.items}", *["-DSIDE_BY_SIDE"] * self.side_by_side)
-        defines += rank_defines() if self.kernels.exchanges else ()
+        defines += self.kernels.exchanges.defines() if self.kernels.exchanges else ()
         self.program = program = _program(device, self.kernels.source, input_types, defines)
         self.built = {name: cl.Kernel(program, name) for name in self.groups}
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
@@ -128,8 +127,8 @@ class Launcher:
     def _first_waves(self, steps: int, at_once: int, scratch: cl.Buffer) -> Iterator[int]:
         """Of each launch. Where the ranks must add something up before one, that is done first."""
         for first in range(0, steps * self.waves, at_once):
-            if elements := self.kernels.exchanges.get(first % self.waves):
-                add_up_on_device(self.queue.handle, scratch, elements, self.kernels.real)
+            if self.kernels.exchanges:
+                self.kernels.exchanges.add_up_before(first % self.waves, self.queue, scratch, self.kernels.real)
             yield first
 
     def _enqueue(self, name: str, groups: int, first_wave: int, lanes: int = 1) -> cl.Event:

@@ -42,14 +42,14 @@ def registered_drivers() -> list[Path]:
 
 def has_unregistered_nvidia() -> bool:
     """NVIDIA's container runtime brings the GPU and its libraries, but no `.icd` file."""
-    is_registered = any(NVIDIA_LIBRARY.partition(".")[0] in _text(icd) for icd in registered_drivers())
+    is_registered = any(NVIDIA_LIBRARY.partition(".")[0] in _contents(icd) for icd in registered_drivers())
     return bool(_nodes(MAKERS[NVIDIA])) and not is_registered and not os.environ.get("OCL_ICD_VENDORS")
 
 
 def unused_gpus(listed: Collection[int]) -> list[str]:
     """What to do about each GPU whose maker is not among those of the GPUs that OpenCL lists."""
-    cards = (card for card in ROOT.glob("sys/bus/pci/devices/*") if _text(card / "class").startswith(DISPLAY_CLASS))
-    present = {_text(card / "vendor") for card in cards}
+    cards = (card for card in ROOT.glob("sys/bus/pci/devices/*") if _contents(card / "class").startswith(DISPLAY_CLASS))
+    present = {_contents(card / "vendor") for card in cards}
     return [
         f"an {maker.name} GPU is present, but OpenCL does not list it: {_remedy(maker)}"
         for number, maker in MAKERS.items()
@@ -88,7 +88,7 @@ def _group_of(node: Path) -> str:
         return "render"
 
 
-def _text(path: Path) -> str:
+def _contents(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

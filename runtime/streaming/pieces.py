@@ -10,10 +10,9 @@ import numpy as np
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.core.functions import Array
-from backpass.runtime.core.lazy import LazyArray, Rows, row_bytes, small_slices
+from backpass.runtime.core.lazy import LazyArray, Rows, copy_rows, row_bytes
 from backpass.runtime.core.order import Order, window_rows
 from backpass.runtime.streaming import memory
-from backpass.runtime.streaming.file_array import FileArray
 
 USUAL_BYTES, MOST_BYTES = 2**23, 2**28
 SHARE_OF_ROOM = 0.2  # for each of two pieces
@@ -118,10 +117,9 @@ class Pieces:
 
 
 def _read_rows(array: Rows, rows: Array, into: Array) -> None:
-    if isinstance(array, FileArray):
+    if isinstance(array, LazyArray):
         array.read(rows, into)
-    elif isinstance(array, LazyArray) or not array.flags.c_contiguous:
-        for some in small_slices(len(rows), into[0].size // 8):
-            into[some] = array[rows[some]]
+    elif not array.flags.c_contiguous:
+        copy_rows(array, rows, into)
     else:
         array.take(rows, 0, into, "clip")  # any other mode goes through a copy

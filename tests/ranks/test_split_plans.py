@@ -32,7 +32,7 @@ def test_each_gradient_is_exchanged_once_and_only_batch_means_add_rounds(last, r
     assert compile_source(Request(source, ranks=2)).text.count("clock.over_ranks(") == rounds
     for style in ("cpu", "gpu"):
         spec = build.spec_of(compile_source(Request(source, profile=Profile(style=style), ranks=2)).text)
-        exchanges = spec.stages[0].step.code.exchanges
+        exchanges = spec.stages[0].step.code.exchanges.waves
         assert len(exchanges) == rounds and 2 * 32 * 32 < sum(map(len, exchanges.values())) < 2.5 * 32 * 32
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import backpass
 from backpass.runtime.devices import find_device
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.runtime.opencl.discovery import RememberedDevice
 from backpass.runtime.opencl.feeds import PieceFeed
 
 NOISY = """
@@ -97,8 +97,8 @@ def test_a_kernel_that_fails_at_its_first_launch_is_an_error(monkeypatch, opencl
 
     model = backpass.compile("input x: real\noutput y = 3 * x\n", device="opencl")
     monkeypatch.setenv("BACKPASS_CACHE", str(tmp_path))
-    assert OpenCLDevice(opencl.handle).fault is None
+    assert RememberedDevice(opencl.handle).fault is None
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", failing)
     with pytest.raises(backpass.DeviceError, match="driver failed"):
         model.predict({"x": [1.0]})
-    assert OpenCLDevice(opencl.handle).fault  # so the next process passes it over
+    assert RememberedDevice(opencl.handle).fault  # so the next process passes it over

@@ -8,7 +8,7 @@ from typing import get_args
 from backpass.compiler.ir.leaves import Constant, Uniform, Variable
 from backpass.compiler.ir.movement import resized
 from backpass.compiler.ir.node import Node
-from backpass.compiler.module import BackEndCode
+from backpass.compiler.module import BackEndCode, kernel_code
 from backpass.compiler.numpy_target.functions import quotation
 from backpass.compiler.opencl_target.cpu import code as cpu
 from backpass.compiler.opencl_target.cpu.tiles import Tiling
@@ -161,12 +161,5 @@ def _kernels(plan: Plan[object]) -> dict[str, object]:
 
 def opencl_code(plans: list[Plan[object]], machine: Machine) -> BackEndCode:
     common = render(f"{machine.profile.style}_common.cl.j2", machine=machine)
-    return BackEndCode(
-        "OpenCLEngine",
-        "It needs Backpass's runtime and an OpenCL device.",
-        text=render("kernels.py.j2", common=common, routines=[_kernels(plan) for plan in plans]),
-        imports=[
-            "from backpass.runtime.opencl.engine import OpenCLEngine",
-            "from backpass.runtime.opencl.kernels import Kernels, Slot",
-        ],
-    )
+    text = render("kernels.py.j2", common=common, routines=[_kernels(plan) for plan in plans])
+    return kernel_code(text, machine.profile)
