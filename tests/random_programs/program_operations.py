@@ -152,8 +152,10 @@ def einsum(g):
     if not g.fits([sizes[letter] for letter in result]) or math.prod(sizes[letter] for letter in present) > 10**6:
         return None
     subscripts = f"{','.join(written)}->{result}"
-    text = f'einsum("{subscripts}", {", ".join(map(str, operands))})'
-    return g.let(text, lambda *operands: torch.einsum(subscripts, *operands), *operands)
+    # Unscaled, a sum over all of a weight would magnify float32's rounding from step to step.
+    scale = math.isqrt(math.prod(sizes[letter] for letter in present if letter not in result))
+    text = f'einsum("{subscripts}", {", ".join(map(str, operands))}) / {scale}'
+    return g.let(text, lambda *operands: torch.einsum(subscripts, *operands) / scale, *operands)
 
 
 def cumsum(g):
