@@ -6,17 +6,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from backpass.model import Model, compile, load
     from backpass.runtime.core.errors import CompileError, DataError, DeviceError, Error, TrainingError
+    from backpass.runtime.ranks.world import world
     from backpass.sweeps import sweep
 
-__all__ = ["CompileError", "DataError", "DeviceError", "Error", "Model", "TrainingError", "compile", "load", "sweep"]
+__all__ = [
+    "CompileError",
+    "DataError",
+    "DeviceError",
+    "Error",
+    "Model",
+    "TrainingError",
+    "compile",
+    "load",
+    "sweep",
+    "world",
+]
+_HOMES = {"sweep": "backpass.sweeps", "world": "backpass.runtime.ranks.world"}
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that a generated module can load the runtime without the compiler."""
+    """Imports on first use, so that a command loads only what it needs."""
     if name not in __all__:
         raise AttributeError(f"module 'backpass' has no attribute '{name}'")
-    home = "runtime.core.errors" if name.endswith("Error") else "sweeps" if name == "sweep" else "model"
-    return getattr(import_module(f"backpass.{home}"), name)
+    usual = "backpass.runtime.core.errors" if name.endswith("Error") else "backpass.model"
+    return getattr(import_module(_HOMES.get(name, usual)), name)
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.loop import SHUFFLES_WHOLE
 from backpass.runtime.core.order import kept_and_held
 from backpass.runtime.core.run import Run
 from backpass.runtime.tables.encoding import Encoding
@@ -26,11 +25,7 @@ def comparisons(
             continue
         if outputs is None:
             count, step = len(scored[name]), 1 + sum(one.width for one in encoding.fields)
-            held = (
-                kept_and_held(count, holdout, run.count("seed"), SHUFFLES_WHOLE in run.state)[1][:]
-                if holdout and not valid
-                else range(count)
-            )
+            held = kept_and_held(count, holdout, run.count("seed"))[1][:] if holdout and not valid else range(count)
             rows = np.asarray(held[:: len(held) * step // MOST_VALUES + 1])
             outputs = run.predict({key: np.asarray(scored[key][rows]) for key in read if key in scored})
         truth, guess = np.asarray(scored[name][rows], float).ravel(), each.fields[0].fill

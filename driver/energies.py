@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from backpass import build
+from backpass.base.names import FREE_ENERGY
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
 from backpass.runtime import chains
@@ -137,7 +138,7 @@ class EnergyTools:
             name = query.groups[0].energy
             energy, scorer = self.program.energies[name], self._tool(tools.scoring, node, query)
             assert scorer.spec.evaluate and node.origin
-            Dataset(scorer.spec, data).require(scorer.spec.evaluate.needs[chains.FREE_ENERGY], "the likelihood")
+            Dataset(scorer.spec, data).require(scorer.spec.evaluate.needs[FREE_ENERGY], "the likelihood")
             with pipeline.reporting_mistakes():
                 can_enumerate = tools.can_enumerate(self.program, energy)
             means = scorer.evaluate(data, seed)
@@ -146,7 +147,7 @@ class EnergyTools:
                 partitions[name] = self.log_partition(name, "exact" if can_enumerate else "ais", count, steps, seed)
             kinds = ("bound", "estimate of a bound") if is_bound else ("exact", "estimate")
             kind = "score" if means[tools.FRACTIONAL] else kinds[not can_enumerate]
-            score, log_z = -means[chains.FREE_ENERGY], partitions[name]
+            score, log_z = -means[FREE_ENERGY], partitions[name]
             found.append(
                 Likelihood(
                     name, node.origin.span.text, score - log_z.value, score - log_z.high, score - log_z.low, kind

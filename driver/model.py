@@ -289,7 +289,7 @@ class Model:
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from backpass.compiler.explain.page import notebook_view
+        from backpass.compiler.explain.notebook import notebook_view
 
         return notebook_view(self._made.request if isinstance(self._made, Built) else self._request)
 

@@ -12,7 +12,6 @@ from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.opencl_target.profile import Profile
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
-from backpass.runtime.core.loop import SHUFFLES_WHOLE
 from backpass.runtime.devices import Device
 from backpass.runtime.saved import SavedModel
 from backpass.runtime.tables.encoding import Encoding
@@ -28,15 +27,12 @@ def as_saved(built: Built, encoding: Encoding | None) -> SavedModel:
             "tuning": asdict(request.profile.tuning),
         }
     name, state = os.path.basename(request.filename), built.state_at_rest()
-    table, windows = encoding.to_json() if encoding else {}, state.pop(SHUFFLES_WHOLE, None) is None
-    return SavedModel(request.source, name, dict(request.consts), request.dtype, state, kernels, {}, table, windows)
+    table = encoding.to_json() if encoding else {}
+    return SavedModel(request.source, name, dict(request.consts), request.dtype, state, kernels, {}, table)
 
 
 def saved_state(saved: SavedModel, seed: int | None) -> dict[str, Array]:
-    """A run that has trained without windows goes on so, or it would be validated on rows that it has trained on."""
     state = dict(saved.state)
-    if "run/stage" in state and not saved.windows:
-        state[SHUFFLES_WHOLE] = np.array(1)
     if seed is not None:
         state["run/seed"] = np.array(seed, np.uint64)
     return state

@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from backpass import build
+from backpass.cache import compiled_once
 from backpass.compiler.opencl_target.profile import Profile
 from backpass.compiler.pipeline import Request
 from backpass.model import Data, Model
@@ -57,8 +58,8 @@ def compare(check: Check, device: Device, profile: Profile | None, data: Data | 
     request = Request(check.source, check.name, build.as_sources(check.consts), dtype=check.dtype)
     reference = Model(request, NUMPY, seed=0)
     model = Model(replace(request, profile=profile and replace(profile, tuning=check.tuning)), device, seed=0)
-    random = np.random.default_rng(0)
-    data = data or {name: _random_rows(port, check.rows, random) for name, port in reference._run.spec.inputs.items()}
+    random, ports = np.random.default_rng(0), build.spec_of(compiled_once(request).text).inputs
+    data = data or {name: _random_rows(port, check.rows, random) for name, port in ports.items()}
     actual, expected = _results(model, data), _results(reference, data)
     errors = {name: _error(actual[name], expected[name]) for name in expected}
     worst = max(errors, key=errors.__getitem__)

@@ -7,16 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from backpass.base.names import BETA, BETA_STEP, CENTRE, FREE_ENERGY, LOG_WEIGHT, MEAN, ROUNDS, ROUNDS_AT_ONCE
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.run import Run
 from backpass.runtime.core.spec import Port
 
-# Their inputs and outputs beside the units. No unit's name has a space.
-ROUNDS, BETA, BETA_STEP = "rounds left", "first beta", "beta step"
-LOG_WEIGHT, FREE_ENERGY = "log weight", "free energy"
-MEAN, CENTRE = "{} mean", "{} centre"
-# Short launches keep Ctrl-C quick, and a display's watchdog quiet.
-ROUNDS_AT_ONCE = 25
 STATES_AT_ONCE = 2**16
 # The search for modes has so many chains for each one of annealing, and takes one step for so many of annealing's.
 SEARCH_CHAINS, SEARCH_DIVISOR = 8, 100

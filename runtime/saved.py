@@ -22,7 +22,6 @@ FIELD_TYPES = {
     "kernels": dict,
     "command": dict,
     "table": dict,
-    "windows": bool,
 }
 
 
@@ -36,7 +35,6 @@ class SavedModel:
     kernels: dict[str, Any] = field(default_factory=dict)  # the device that it ran on, and the choices made for it
     command: dict[str, Any] = field(default_factory=dict)  # what `backpass train` was given, for --resume
     table: dict[str, Any] = field(default_factory=dict)  # the columns and labels, if it was trained on a table
-    windows: bool = False  # whether it shuffles many rows in windows, which older runs do not
 
 
 def write_saved(path: StrPath, saved: SavedModel) -> None:
@@ -92,7 +90,7 @@ def _read_fields(metadata: dict[str, str], path: StrPath) -> dict[str, Any]:
     if METADATA_KEY not in metadata:
         raise DataError(f"{path} is a safetensors file, but not a model that Backpass saved")
     stored = json.loads(metadata[METADATA_KEY])
-    description: dict[str, Any] = {"table": {}, "windows": False, **stored} if isinstance(stored, dict) else {}
+    description: dict[str, Any] = {"table": {}, **stored} if isinstance(stored, dict) else {}
     version = description.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise DataError(

@@ -11,6 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
+from backpass.base.names import BETA, BETA_STEP, CENTRE, FREE_ENERGY, LOG_WEIGHT, MEAN, ROUNDS, ROUNDS_AT_ONCE
 from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.energy.centres import centres
 from backpass.compiler.energy.conditionals import Energy, Values, at
@@ -27,7 +28,6 @@ from backpass.compiler.ir.program import EnergyModel, Program, inputs_of
 from backpass.compiler.ir.reductions import reduce
 from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.rewrite import Rewriter
-from backpass.runtime.chains import BETA, BETA_STEP, CENTRE, FREE_ENERGY, LOG_WEIGHT, MEAN, ROUNDS, ROUNDS_AT_ONCE
 
 MOST_ENUMERATED = 2**25
 # With more groups than this, the best to sum out are looked for only among the sets of a few.

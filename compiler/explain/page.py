@@ -1,6 +1,5 @@
 """One HTML page that needs nothing else. Each part of it lists the lines of the source that it comes from."""
 
-import html
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,13 +11,11 @@ from backpass.compiler import pipeline
 from backpass.compiler.explain.chapters import chapters
 from backpass.compiler.explain.documents import about, runs
 from backpass.compiler.explain.equations import Name
-from backpass.compiler.explain.formats import explain
 from backpass.compiler.explain.formulas import Formulas
 from backpass.compiler.explain.graph import HEIGHT, Graph
 from backpass.compiler.explain.notations import Html
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.opencl_target.code.emit import opencl_code
 from backpass.compiler.opencl_target.planning.plan import title
 from backpass.compiler.opencl_target.profile import Machine, Profile
@@ -53,7 +50,7 @@ def _kernels(routine: Routine, machine: Machine) -> Kernels:
     return Kernels(routine.name, waves, list(zip(paragraphs, quoted, strict=True)))
 
 
-def _highlighted(source: str, formatter: "HtmlFormatter[str]") -> str:
+def highlighted(source: str, formatter: "HtmlFormatter[str]") -> str:
     return highlight(source, BackpassLexer(stripnl=False), formatter)
 
 
@@ -73,7 +70,7 @@ def as_html(heading: str, request: Request, derived: Derived) -> str:
     return render(
         "explain.html.j2",
         title=heading,
-        source=_highlighted(request.source, HtmlFormatter(nowrap=True)).removesuffix("\n").split("\n"),
+        source=highlighted(request.source, HtmlFormatter(nowrap=True)).removesuffix("\n").split("\n"),
         parameters=program.parameters,
         chapters=[(chapter, Formulas(chapter.names, Html())) for chapter in found],
         graphs=[(chapter, Graph(chapter)) for chapter in [c for c in found if c.is_stage] or found[-1:]],
@@ -83,17 +80,4 @@ def as_html(heading: str, request: Request, derived: Derived) -> str:
         about=about,
         runs=runs,
         linked=linked,
-    )
-
-
-def notebook_view(request: Request) -> str:
-    """The page in a frame, which keeps its styles and the notebook's apart."""
-    try:
-        page = explain(request, "html")
-    except SizesNeeded:
-        note = "<p>This model takes sizes from its training data. Once it is fitted, it shows its derivation here.</p>"
-        return _highlighted(request.source, HtmlFormatter(noclasses=True)) + note
-    style = "width: 100%; height: 720px; border: 1px solid #8884"
-    return (
-        f'<iframe title="Backpass model" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
     )

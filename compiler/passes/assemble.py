@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from backpass.base.names import WITHOUT_PENALTIES
 from backpass.compiler import limits
 from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.energy.clamps import Clamp, doubtful_clamps, tests_in_passing
@@ -16,7 +17,6 @@ from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.reports import Reports
 from backpass.compiler.passes.rewrite import substitute
 from backpass.compiler.passes.training import Training, derive_training, penalised
-from backpass.runtime.core.spec import WITHOUT_PENALTIES
 
 
 @dataclass

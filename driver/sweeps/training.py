@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backpass.base.names import WITHOUT_PENALTIES
 from backpass.built import make_engine
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Engine
@@ -15,7 +16,7 @@ from backpass.runtime.core.errors import TrainingError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state, on_host
-from backpass.runtime.core.spec import WITHOUT_PENALTIES, ModelSpec
+from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
 from backpass.runtime.lock_step import in_lock_step
 from backpass.sweeps.builds import Build

@@ -55,14 +55,14 @@ class Dataset:
         part.rows = part.stored_rows = len(range(self.rows)[rows] if isinstance(rows, slice) else rows)
         return part
 
-    def split(self, share: float, seed: int, whole: bool = False) -> tuple["Dataset", "Dataset | None"]:
+    def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset | None"]:
         """The rows to train on, and those held out. Both share these arrays."""
         if not share:
             return self, None
         if self.rows < 2:
             raise DataError("one row cannot be split into training and validation rows; set holdout to 0")
         kept, held = parts = copy.copy(self), copy.copy(self)
-        for part, subset in zip(parts, kept_and_held(self.rows, share, seed, whole), strict=True):
+        for part, subset in zip(parts, kept_and_held(self.rows, share, seed), strict=True):
             part.subset, part.rows = subset, subset.rows
         return kept, held
 

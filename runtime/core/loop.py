@@ -24,8 +24,6 @@ SECONDS_PER_RUN = 0.2
 MOST_SENT = 64
 STEPS_WITHOUT_DATA = 100
 MOST_BLANK_ROWS = 2**16
-#: In the state of a run that shuffles and holds out among all its rows at once, however many they are.
-SHUFFLES_WHOLE = "run/shuffles_whole"
 
 
 @dataclass
@@ -135,12 +133,11 @@ class Trainer:
     def _split(self, data: Dataset, valid: Dataset | None, share: float) -> tuple[Dataset, Dataset | None]:
         if valid or not data.given:
             return data, valid
-        return data.split(share, self.run.count("seed"), SHUFFLES_WHOLE in self.run.state)
+        return data.split(share, self.run.count("seed"))
 
     def _order(self, number: int, stage: Stage, passes: int, rows: int) -> Order | None:
         """Of the pass that follows so many others."""
-        seed, whole = self.run.count("seed"), SHUFFLES_WHOLE in self.run.state
-        return row_order(seed, number, passes + 1, rows, whole) if stage.shuffle else None
+        return row_order(self.run.count("seed"), number, passes + 1, rows) if stage.shuffle else None
 
     def _what_is_left(self, stage: Stage) -> Stage:
         done, began, gave_up = (self.run.count(f"{stage.name}/{key}") for key in ("epoch", "began", "gave_up"))

@@ -78,9 +78,9 @@ Order = Array | Windows
 
 
 @lru_cache(maxsize=1)  # the runs of a sweep ask for the same one in turn
-def row_order(seed: int, stage: int, epoch: int, rows: int, whole: bool = False) -> Order:
+def row_order(seed: int, stage: int, epoch: int, rows: int) -> Order:
     key = [stage, epoch, seed]
-    return shuffled(rows, key) if whole or rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key)
+    return shuffled(rows, key) if rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key)
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,8 @@ class Subset:
         return found
 
 
-def kept_and_held(rows: int, share: float, seed: int, whole: bool = False) -> tuple[Subset, Subset]:
+def kept_and_held(rows: int, share: float, seed: int) -> tuple[Subset, Subset]:
     """A larger share holds out the same rows and more."""
-    period = rows if whole else min(rows, MOST_SHUFFLED_WHOLE)
+    period = min(rows, MOST_SHUFFLED_WHOLE)
     held, order = min(max(round(share * period), 1), period - 1), shuffled(period, [seed])
     return Subset(order[held:], period, rows), Subset(order[:held], period, rows)

@@ -8,8 +8,6 @@ from backpass.runtime.core.functions import Array
 
 #: Takes the state and a clock, and gives new arrays by name.
 HostFunction = Callable[..., dict[str, Array]]
-#: A mean that a stage with `l1` or `l2` evaluates beside its loss.
-WITHOUT_PENALTIES = "loss/without_penalties"
 
 
 @dataclass(frozen=True)

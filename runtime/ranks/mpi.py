@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from backpass.runtime.ranks.world import T, World
+from backpass.runtime.ranks.collectives import T, World
 
 if TYPE_CHECKING:
     from backpass.runtime.core.functions import Array

@@ -1,52 +1,18 @@
-"""The processes that were launched together. Every one of them must make the same calls here, in the same order."""
-
-from __future__ import annotations
+"""Joins the processes that were launched together."""
 
 import os
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
 
 from backpass.runtime.core.errors import Error
+from backpass.runtime.ranks.collectives import World
 from backpass.runtime.ranks.launch import ALONE, launched_ranks
 
-if TYPE_CHECKING:
-    from backpass.runtime.core.functions import Array
-
-T = TypeVar("T")
 GO_ALONE = f"for separate runs, set {ALONE}=1"
-
-
-class World:
-    """A process on its own."""
-
-    rank, size = 0, 1
-
-    def gather(self, value: T) -> list[T]:
-        """Each rank's value, in the order of the ranks."""
-        return [value]
-
-    def from_first(self, value: T) -> T:
-        """Rank 0's value."""
-        return value
-
-    def add_up(self, array: Array) -> None:
-        """Replaces a contiguous array with its sum over the ranks."""
-
-    def shared_memory(self, size: int) -> Array | None:
-        """Bytes in which `add_up` is quicker, if the ranks are on one machine and it has the room."""
-        return None
-
-    def all_arrive(self, seconds: float) -> bool:
-        """Whether every rank makes this call in time. It alone is safe when the others may be anywhere."""
-        return True
-
-    def abort(self, status: int) -> None:
-        """Ends every rank."""
-        raise SystemExit(status)
 
 
 @cache
 def world() -> World:
+    """This process's `rank`, and the `size` of the job: 0 and 1 outside `mpiexec`."""
     expected = launched_ranks()
     if expected == 1 or os.environ.get(ALONE, "0") not in ("", "0"):
         return World()

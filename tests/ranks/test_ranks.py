@@ -33,7 +33,7 @@ PREPARED = """
 import os, re, signal, sys
 from pathlib import Path
 from backpass.cli import main
-from backpass.runtime.ranks.world import world
+from backpass import world
 def at_third_step(action):
     calls, add_up = [], world().add_up
     def counted(array):

@@ -17,26 +17,19 @@ def test_small_data_keeps_the_order_that_saved_runs_began_with():
     np.testing.assert_array_equal(row_order(3, 1, 2, 100_000), bits.argsort(kind="stable"))
 
 
-def test_a_run_that_was_saved_before_there_were_windows_keeps_its_order_and_its_holdout(tmp_path):
+def test_a_large_run_resumes_from_format_1_which_has_a_field_for_its_windows(tmp_path):
     source = "input x: real\nparam w: real = 0\nmetric mean = x\n"
     source += "train { minimize (w - x)^2\noptimizer = sgd(lr = 0.5)\nholdout = 0.25\nbatch = 50000 }"
     x, path = np.arange(200_000.0), tmp_path / "run"
     model = backpass.compile(source, "numpy", 7, "float64")
-    [new] = model.fit({"x": x}, epochs=1)
+    model.fit({"x": x}, epochs=1)
     model.save(path)
-    assert backpass.load(path, "numpy").fit({"x": x}, epochs=1)[0]["valid_mean"] == new["valid_mean"]
     with safetensors.safe_open(path, "numpy") as file:
-        description = json.loads(file.metadata()["backpass"])
-    del description["windows"]
+        description = json.loads(file.metadata()["backpass"]) | {"format_version": 1, "windows": True}
     safetensors.numpy.save_file(safetensors.numpy.load_file(path), path, {"backpass": json.dumps(description)})
-    held, kept = np.split((np.random.PCG64([7]).random_raw(len(x)) >> np.uint64(18)).argsort(kind="stable"), [50_000])
-    for epoch in (2, 3):  # also once it has been saved again
-        model = backpass.load(path, "numpy")
-        [entry] = model.fit({"x": x}, epochs=1)
-        model.save(path)
-        order = (np.random.PCG64([0, epoch, 7]).random_raw(len(kept)) >> np.uint64(18)).argsort(kind="stable")
-        assert entry["valid_mean"] == pytest.approx(held.mean(), rel=1e-12)
-        assert model.params["w"] == pytest.approx(np.sort(kept)[order[-50_000:]].mean(), rel=1e-12)
+    resumed = backpass.load(path, "numpy")
+    [expected], [entry] = model.fit({"x": x}, epochs=1), resumed.fit({"x": x}, epochs=1)
+    assert (entry["valid_mean"], resumed.params["w"]) == (expected["valid_mean"], model.params["w"])
 
 
 @pytest.mark.parametrize("rows", LARGE)
