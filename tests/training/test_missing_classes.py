@@ -35,6 +35,18 @@ def test_cross_entropy_skips_what_is_missing(build):
     np.testing.assert_allclose(model.gradients(data)["a"], [[1 / 3, -2 / 3, 1 / 3], [0, 0, 0]], atol=1e-6)
 
 
+def test_binary_cross_entropy_skips_what_is_missing(build):
+    source = """
+        input t: binary[3] optional
+        param a: real[3] = [0, 200, -200]
+        metric smoothed = binary_cross_entropy([0.5, 0.5, 0.5], 0.9 * t + 0.05)
+        train { minimize binary_cross_entropy(sigmoid(a), t) }
+    """
+    model, data = build(source), {"t": [[1, np.nan, 1]]}
+    assert model.evaluate(data) == pytest.approx({"loss": np.log(2) + 200, "smoothed": 3 * np.log(2)})
+    np.testing.assert_allclose(model.gradients(data)["a"], [-0.5, 0, -1], atol=1e-6)
+
+
 def test_known_goes_wherever_the_elements_go(build):
     source = """
         input y: class(3)[2, 3] optional
