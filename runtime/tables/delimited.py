@@ -90,7 +90,7 @@ def _split(text: str, separator: str, first: int = 1) -> tuple[Grid, str]:
     unfinished, is_spaced, mark = "", separator[0] == " ", f"\\x{{{ord(separator[0]):x}}}"
     cell = f'(?:"[^"{mark}\n]*"|[^"{mark}\n]*)'
     if '"' in text and not is_spaced and pl.Series([text]).str.contains(f"^(?:(?:{cell}{mark})+{cell}\n|\n)*$")[0]:
-        text = text.replace('"', "")  # they protect nothing, and text without them is split much faster
+        text = text.encode().translate(None, b'"').decode()  # they protect nothing, and slow the splitting
     if is_spaced:
         word = r"(?:# +)?[^ \t\n]+" + r"(?: [^ \t\n]+)*" * (separator == "  ")
         tokens = pl.Series([text]).str.extract_all(rf'(?:"[^"\n]*"|{word})[ \t]*\n?|\n')[0]
@@ -113,6 +113,8 @@ def _split(text: str, separator: str, first: int = 1) -> tuple[Grid, str]:
 
 def _separator(sample: str, known: Encoding | None) -> str:
     """The one that cuts the most rows alike. Spaces count only between numbers, and where no other does as well."""
+    if known and len(known.columns) == 1 and known.form.separator and not known.form.header:
+        return known.form.separator
     lines = [line for line in sample.split("\n")[:-1] or [sample] if line.strip() and not re.match(COMMENT, line)]
     if "," in (sample := "\n".join([*lines[:SNIFFED_LINES], ""])) and ONE_NAME_ABOVE_NUMBERS.fullmatch(sample):
         return ";"  # its commas are decimal marks

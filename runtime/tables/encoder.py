@@ -13,7 +13,16 @@ from backpass.runtime.core.errors import DataError
 from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.cells import Cell
 from backpass.runtime.tables.encoding import Encoding, Field, Form, InputEncoding, Label
-from backpass.runtime.tables.spelling import CURRENCIES, GAPS, SHEET_ERROR, counted, listed, loosened, quoted
+from backpass.runtime.tables.spelling import (
+    CURRENCIES,
+    ENDS_IN_ZERO,
+    GAPS,
+    SHEET_ERROR,
+    counted,
+    listed,
+    loosened,
+    quoted,
+)
 from backpass.runtime.tables.table import Column, Part, Piece, Table, frame_table
 
 GAP = -1
@@ -35,8 +44,8 @@ class Encoder:
         inputs = {name: each for name, each in encoding.inputs.items() if wanted is None or name in wanted}
         matched = (self._by_name if encoding.form.header and table.form.header else self._by_place)(inputs)
         pairs = {name: [*zip(found, inputs[name].fields, strict=True)] for name, found in matched.items()}
-        peers = [column for some in pairs.values() for column, one in some if one.kind == "number"]
-        self.sources = {name: [(x, _as_read(x, one, peers)) for x, one in some] for name, some in pairs.items()}
+        peers = [column for some in pairs.values() for column, one in some if one.kind in ("number", "date")]
+        self.sources = {name: [(x, self._as_read(x, one, peers)) for x, one in some] for name, some in pairs.items()}
         self.left_out, self._lacking = 0, dict[str, None]()
         self._filled: dict[str, Counter[str]] = defaultdict(Counter)  # cells, by remedy and column
         self._remarks: dict[tuple[str, str], tuple[str, Counter[Cell]]] = {}  # the first place, and the cells
@@ -60,6 +69,15 @@ class Encoder:
             f"{table.name} has {counted(len(table.columns), 'column')}, but the model takes them by position, "
             f"and its first table had {len(first)}"
         )
+
+    def _as_read(self, column: Column, one: Field, peers: list[Column]) -> Field:
+        """A sheet stores a sum of money as a bare number, so its currency may first show in a later table."""
+        if one.kind != "number":
+            return column.as_read(one, peers)
+        one = column.as_read(replace(one, style=one.style or self.encoding.form.decimal or ""), peers)
+        if not one.unit and column.tally(one)[1]:
+            return replace(one, unit=next((sign for sign in CURRENCIES if column.count(f"[{sign}]")), ""))
+        return one
 
     def _kept(self, piece: Piece) -> Array:
         kept = np.ones(piece.size, bool)
@@ -132,6 +150,9 @@ class Encoder:
                 places[at] = alike.get(loosened(str(label)), UNSEEN)
                 loose[at] = places[at] != UNSEEN and str(label).lower() not in ("true", "false")
         self._note(part, loose[codes] & kept, "read as known labels, apart from letter case or a final full stop")
+        if one.kind == "number":
+            zeros = np.array([isinstance(cell, str) and bool(ENDS_IN_ZERO.match(cell)) for cell in cells], bool)
+            self._note(part, (zeros & (places >= 0))[codes] & kept, "read as known labels, apart from final zeros")
         lost = [label for label in labels if label in LOST_BY_PANDAS and label not in cells]
         if lost and "" in cells and self.table.typed_by.startswith("pandas"):
             if len(lost) == 1 and None not in labels:
@@ -186,14 +207,6 @@ class Encoder:
         filled = [f"{counted(by.total(), 'cell')} {how} ({listed(+by)})" for how, by in self._filled.items() if +by]
         lacking = f"{counted(self.left_out, 'row')} left out for lack of {' or '.join(self._lacking)}"
         return filled + [lacking] * bool(self.left_out)
-
-
-def _as_read(column: Column, one: Field, peers: list[Column]) -> Field:
-    """A sheet stores a sum of money as a bare number, so its currency may first show in a later table."""
-    one = column.as_read(one, peers)
-    if one.kind == "number" and not one.unit and column.tally(one)[1]:
-        return replace(one, unit=next((sign for sign in CURRENCIES if column.count(f"[{sign}]")), ""))
-    return one
 
 
 def _as_python_writes(fraction: re.Match[str]) -> str:

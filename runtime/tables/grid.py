@@ -22,6 +22,9 @@ class TextCells(Cells):
     def some(self, rows: Array) -> Cells:
         return TextCells(self.given.gather(rows))
 
+    def at(self, row: int) -> Cell:
+        return str(self.given[row])
+
     def plain(self, decimal: str) -> Array:
         text = self.given.str.replace_many([".", ","], ["?", "."]) if decimal == "," else self.given
         return np.array(text.cast(pl.Float64, strict=False))
@@ -53,12 +56,11 @@ class Grid:
         before = np.append(0, (self.texts != "").to_numpy()).cumsum()
         return np.asarray(before[self.starts + self.lengths] > before[self.starts + np.minimum(self.lengths, skipped)])
 
-    def column(self, column: int, rows: Array, as_stored: bool = False) -> pl.Series:
-        if as_stored and self.stored is not None:
-            return pl.Series(self.stored[rows, column].tolist(), dtype=pl.Object)
-        is_there = column < self.lengths[rows]
-        cells = self.texts.gather(self.starts[rows] + column * is_there)
-        return cells if is_there.all() else cells.scatter(np.flatnonzero(~is_there), "")
+    def columns(self, rows: Array, width: int) -> list[pl.Series]:
+        places = np.arange(width)[:, None]
+        cells = self.texts.gather((self.starts[rows] + places * (is_there := places < self.lengths[rows])).ravel())
+        cells = cells if is_there.all() else cells.scatter(np.flatnonzero(~is_there), "")
+        return [cells.slice(at * len(rows), len(rows)) for at in range(width)]
 
 
 class Keeper:

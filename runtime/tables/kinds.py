@@ -60,8 +60,7 @@ def quantity(column: Column, must_be_one: bool = False) -> Field | None:
         sample = [str(x) for x in values_of(column)[: MOST_CATEGORIES + 1] if not column.table.form.is_gap(str(x))]
         is_few = len(sample) <= FEW_VALUES and not must_be_one
         field = _likeliest(field, sample, is_few)
-        styles = ("dmy", "mdy") if field.kind == "date" else (field.style,)
-        read, words = max(column.tally(replace(field, style=style)) for style in styles)
+        read, words = column.tally(replace(field, style=column.order.strip("?")) if field.kind == "date" else field)
         if read < words or (is_few and words >= max(2, 0.05 * read)):
             return None
     if field.kind == "number" and not must_be_one and column.count(CODE):
@@ -92,10 +91,13 @@ def _likeliest(number: Field, sample: list[str], is_few: bool) -> Field:
 
 
 def label_field(column: Column) -> Field:
-    """Labels are numbers if that loses nothing of how they were typed, as it would of 007, `true` or 1.10."""
+    """Labels are numbers if that loses nothing of how they were typed, as of 007, `true`, 1.10, or +1 beside 1."""
     read, words = column.tally(number := _number(column))
     spelled = re.compile(KEPT_SPELLING + rf"|^[-+]?\d*[{column.mark}]\d*[1-9]0+$" * bool(column.mark))
-    is_spelled = any(spelled.match(str(cell)) for part in column.parts() for cell in part.cells.distinct[0])
+    cells = {cell for part in column.parts() for cell in part.cells.distinct[0] if isinstance(cell, str)}
+    mark = number.style or "."
+    values = [found for cell in {x.removesuffix(f"{mark}0") for x in cells} if (found := read_number(cell, mark))]
+    is_spelled = any(map(spelled.match, cells)) or len(set(values)) < len(values)
     if is_spelled or (words and (read < FEW_VALUES or words > max(1, read / 100))):
         return replace(TEXT, column=column.name)
     number = column.as_read(number, column.table.columns)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import polars as pl
 
 from backpass.runtime.core.errors import DataError
 from backpass.runtime.tables.encoding import Encoding, Form
@@ -31,7 +32,7 @@ def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | N
         rows = np.arange(len(grid.starts))
         # In a table of one column, "" is how a missing value is told from an empty row.
         is_row = (rows + grid.first >= head.start) & (grid.filled() | ((grid.lengths == 1) & (width == 1)))
-        first = grid.column(0, rows)
+        [first] = grid.columns(rows, 1)
         is_long, is_label = grid.filled(width), first.is_in([*labels]).to_numpy()
         is_odd = first.str.contains(r"^#(\D|$)").to_numpy() & ((grid.lengths < width) | is_long)
         is_comment = is_row & ~is_label & (first.str.contains(COMMENT).to_numpy() | is_odd)
@@ -41,12 +42,16 @@ def table_from(name: str, grids: Iterator[Grid], form: Form, known: Encoding | N
             advice = "quote a cell that holds the separator" if grid.lengths[row] > width else "complete or delete it"
             sizes = f"{counted(grid.lengths[row], 'cell')}, but the table has {counted(width, 'column')}"
             raise DataError(f"{name}, row {grid.first + row} has {sizes}; {advice}, or give --separator")
-        used |= {at for at in range(width) if at not in used and (grid.column(at, rows) != "").any()}
-        keeper.add(rows + grid.first, (grid.column(at, rows, as_stored=True) for at in range(width)))
+        columns = grid.columns(rows, width)
+        used |= {at for at, cells in enumerate(columns) if at not in used and (cells != "").any()}
+        if grid.stored is not None:
+            columns = [pl.Series(cells.tolist(), dtype=pl.Object) for cells in grid.stored[rows, :width].T]
+        keeper.add(rows + grid.first, columns)
     # A column with no name and no values is none, unless the columns count by their position.
     is_placed = known and not head.has_header and len(known.columns) - width in (0, 1)
     kept = range(width) if is_placed else sorted(used)
     table = Table(name, [head.titles[at] for at in kept], keeper.pieces(kept), replace(form, header=head.has_header))
+    table.start = head.start
     table.notes += head.notes + [f"{counted(comments, 'comment')} among its rows"] * bool(comments)
     return table
 
@@ -81,17 +86,19 @@ class Head:
         text = self.text = np.array([*itertools.zip_longest(*rows.values(), fillvalue="")], object).T
         kinds = np.vectorize(cache(lambda cell: GAP if form.is_gap(cell) else _kind(cell)), [int])(text)
         # What is usual shows in the lower half, which is past any titles.
-        low, times = slice(len(rows) // 2, None), [Counter[str](cells) for cells in text.T]
+        low = slice(len(rows) // 2, None)
         votes = [(kinds[low] == WORD).sum(axis=0) + 0.5, (kinds == NUMBER).sum(axis=0), (kinds == TIME).sum(axis=0)]
         of_values = (usual_kinds := np.argmax(votes, axis=0) + WORD) != WORD
         self.usual_length = Counter(self.lengths[low].tolist()).most_common(1)[0][0]
         self.usually_filled = (text[low] != "").mean(axis=0) > 0.5
-        self.repeats = np.array([len(cells) <= len(text) / 5 for cells in times]) & ~of_values
+        self.repeats = np.array([len(set(cells)) <= len(text) / 5 for cells in text.T]) & ~of_values
         # For each cell: a number or time among its like; a word; a word among numbers; a word that comes again.
         self.values, self.words = of_values & (kinds == usual_kinds), kinds == WORD
         self.strangers = of_values & (kinds != GAP) & ~self.values
-        self.recurs = np.array([[times[at][x] > 1 for at, x in enumerate(cells)] for cells in text])
-        self.recurs &= ~of_values | self.values.any(axis=1)[:, None]
+        # Rows that may be a header do not count, since a merged name stands in two of them.
+        counted_rows = self.values.any(axis=1) | ~self.strangers.any(axis=1)
+        times = np.array([[*map(Counter[str](cells[counted_rows]).__getitem__, cells)] for cells in text.T]).T
+        self.recurs = (times > counted_rows[:, None]) & (~of_values | self.values.any(axis=1)[:, None])
         self.recurs = self.words & (self.recurs | np.vectorize(labels.__contains__, [bool])(text))
         self.is_clear_header = self.strangers.any(axis=1) & ~(self.values | self.recurs).any(axis=1)
 

@@ -30,6 +30,7 @@ SHOWS_MARK = {
     rf"|[{other}]\d{{2,3}}[{other}]\d{{3}}|[{other} '’\xa0\u202f]\d{{3}}[{mark}]\d"
     for mark, other in (".,", ",.")
 }
+ENDS_IN_ZERO = re.compile(r"[-+]?\d*[.,][1-9]0$")  # as a label, 1.10 need not be 1.1
 DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?!\d\.\d\d?\.\d\d$)(\w{1,9}(?:[-/., ]+\w{1,9}?){1,2}?)"
     r"(?:[t, ]+(\d\d?:[\d:.,]+(?: ?[ap]m)?) ?(?:z|utc|gmt|[-+][\d:]{2,5})?)?"

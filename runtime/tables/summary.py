@@ -45,12 +45,13 @@ def remarks(encoder: Encoder) -> list[str]:
     """Of the rows and cells that did not reach the model as they stood."""
     table, gaps = encoder.table, encoder.gaps()
     if encoder.keeps_rows:
-        skipped, first, last = 0, 0, np.empty(0, np.int64)
+        skipped, first, last = 0, 0, np.array([table.start - 1])
         for piece in table.pieces:
             between = np.diff(rows := np.append(last, piece.numbers().given)) - 1
             first = first or int(between.any() and rows[(between > 0).argmax()] + 1)
             skipped, last = skipped + int(between.sum()), rows[-1:]
-        gaps += [f"no prediction for {counted(skipped, 'empty row')} (the first is row {first})"] * bool(skipped)
+        what = "comment or empty row" if any("comment" in note for note in table.notes) else "empty row"
+        gaps += [f"no prediction for {counted(skipped, what)} (the first is row {first})"] * bool(skipped)
     lines = [f"left out of {table.name}: {'; '.join(table.notes)}"] * bool(table.notes)
     lines += [f"warning: {doubt}" for doubt in encoder.doubts()]
     return lines + [f"missing in {table.name}: {'; '.join(gaps)}"] * bool(gaps)

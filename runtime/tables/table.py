@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.cells import Cell, Cells, cells_of
 from backpass.runtime.tables.encoding import Field, Form, Label
 from backpass.runtime.tables.spelling import GAPS, SHOWS_MARK, folded, quoted, read_date, read_duration, read_number
+
+STYLES = {"number": (".", ","), "date": ("dmy", "mdy")}
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Table:
         """`form` has a decimal mark only if the user gave one. Where cells are `typed_by` a library, NA is a word."""
         self.name, self.pieces, self.form, self.typed_by = name, pieces, form, typed_by
         self.notes: list[str] = []  # what was left out of it
+        self.start = 0  # the number of the first row that may be data
         self.columns = [Column(self, position, title) for position, title in enumerate(titles)]
         self._by_name: dict[str, list[Column]] = defaultdict(list)
         for column in self.columns:
@@ -95,22 +99,32 @@ class Column:
             mark = "?" if cells.count(r"\d[.,]\d{3}(\D|$)") else mark
         return mark
 
+    @cached_property
+    def order(self) -> str:
+        """The same for the order of its dates."""
+        if not self.count(r"^(\w+,? )?\d\d?[-/. ]+\d\d?[-/., ]+\d"):
+            return ""
+        lead = self.tally(Field("", "date", "dmy"))[0] - self.tally(Field("", "date", "mdy"))[0]
+        return "dmy" if lead > 0 else "mdy" if lead else "?"
+
     def as_read(self, field: Field, peers: Iterable["Column"]) -> Field:
         """With the order of dates, or the decimal mark, that its cells or its `peers` show, and else the field's."""
-        if field.kind == "date" and self.count(r"^(\w+,? )?\d\d?[-/. ]\d"):
-            one, other = replace(field, style="dmy"), replace(field, style="mdy")
-            if lead := self.tally(one)[0] - self.tally(other)[0]:
-                return one if lead > 0 else other
+        if field.kind not in STYLES:
+            return field
+        styles, shown_by = STYLES[field.kind], attrgetter("order" if field.kind == "date" else "mark")
+        if (own := shown_by(self)) != "?":
+            return replace(field, style=own or field.style)
+        showing = (peer for peer in peers if shown_by(peer) in styles)
+        shown = {shown_by(x) for x in showing if not x.tally(Field("", field.kind, shown_by(x), "*"))[1]}
+        if len(shown) == 1:
+            return replace(field, style=shown.pop())
+        if field.kind == "date":
             doubt = "may have its day or its month first; write dates as 2024-01-31" * (not self.count(r"^\d\d?\."))
-        elif field.kind == "number" and self.mark == "?":
-            one, other, separator = replace(field, style="."), replace(field, style=","), self.table.form.separator
-            shown = (peer for peer in peers if peer.mark in (".", ","))
-            if len(marks := {x.mark for x in shown if not x.tally(Field("", style=x.mark, unit="*"))[1]}) == 1:
-                return replace(field, style=marks.pop())
-            is_doubtful = bool(marks or separator == ";" or (separator != "," and self.count(",")))
-            doubt = "may have a decimal mark or a thousands separator; give --decimal" * is_doubtful
         else:
-            return replace(field, style=self.mark) if field.kind == "number" and self.mark else field
+            separator = self.table.form.separator
+            is_doubtful = bool(shown or separator == ";" or (separator != "," and self.count(",")))
+            doubt = "may have a decimal mark or a thousands separator; give --decimal" * is_doubtful
+        one, other = (replace(field, style=style) for style in styles)
         for part in self.parts() if doubt and not field.style else ():
             part.refuse_any(np.abs(part.parse(one)[0] - part.parse(other)[0]) > 0, doubt)
         return field if field.style else one

@@ -26,7 +26,7 @@ def read_sheet(name: str, raw: bytes, title: str | None) -> Grid:
     with suppress(CalamineError):  # an ods file does not tell
         for (top, left), (bottom, right) in sheet.merged_cell_ranges:
             # A title across the whole sheet stays one cell.
-            if top < len(cells) and left < cells.shape[1] and (right - left + 1 < cells.shape[1] or bottom > top):
+            if top < len(cells) and left < cells.shape[1] and (right - left + 1 < sheet.width or bottom > top):
                 cells[top : bottom + 1, left : right + 1] = cells[top, left]
     texts = pl.Series([str(cell).removesuffix(".0" * isinstance(cell, float)) for cell in cells.flat], dtype=pl.String)
     height, width = cells.shape

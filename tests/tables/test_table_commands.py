@@ -96,6 +96,8 @@ def test_predict_names_the_empty_rows_that_it_skips(cli):
     printed = cli("predict double.nn --data new.csv")
     assert [float(line) for line in printed.out.split()[1:]] == [2, 6]
     assert "no prediction for 1 empty row (the first is row 3)" in printed.err
+    Path("new.csv").write_text("x,z\n,\n3,b\n")
+    assert "1 empty row (the first is row 2)" in cli("predict double.nn --data new.csv").err
 
 
 @pytest.mark.parametrize(

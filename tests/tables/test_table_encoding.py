@@ -300,3 +300,37 @@ def test_an_odd_row_of_a_later_table_is_predicted_or_refused(fitted, tmp_path, f
     else:
         with pytest.raises(backpass.DataError, match="is not a number"):
             model.predict(path)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "values"),
+    [
+        ("a\tb\n900\t0,5\n12\t1,25\n", "a\tb\n2.500\t1\n", [2500, 1]),
+        ("a\tb\n900\t0.5\n12\t1.25\n", "a\tb\n2,500\t1\n", [2500, 1]),
+        ("1,5;\n2,25;\n", "3,5\n", [3.5]),
+    ],
+)
+def test_the_saved_form_holds_for_every_column(fitted, tmp_path, first, later, values):
+    (path := tmp_path / "t.csv").write_text(first)
+    model = fitted(FEATURES, path)
+    path.write_text(later)
+    assert model.predict(path)["z"].tolist() == [values]
+
+
+def test_one_column_of_dates_shows_the_order_of_another(fitted):
+    frame = pl.DataFrame({"a": ["01/31/2024"] * 2, "b": ["01/02/2024", "01/04/2024"]})
+    assert fitted(FEATURES, frame).predict(frame)["z"][:, 10].tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "count"), [(["+1", "1"], 2), (["1e1", "10"], 2), (["250", "250.00"], 2), (["1", "1.0", "2"], 2)]
+)
+def test_labels_that_are_one_number_stay_apart(fitted, cells, count):
+    assert fitted("input y: class(k)\noutput z = y", pl.DataFrame({"y": cells})).inputs["y"] == f"class({count})"
+
+
+def test_a_final_zero_in_a_later_label_is_named(fitted, capsys):
+    fitted("input y: class(k)\noutput z = y", pl.DataFrame({"y": ["1.1", "1.2"]})).predict(
+        pl.DataFrame({"y": ["1.10"]})
+    )
+    assert "'1.10' read as known labels, apart from final zeros" in capsys.readouterr().err

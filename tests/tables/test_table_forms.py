@@ -168,6 +168,18 @@ def test_a_doubtful_table_is_refused_with_the_cause(read, contents, message):
         values(read(contents), "b")
 
 
+def test_merged_cells_above_the_names_are_titles(read):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet()
+        for cells, text in {"B1:D1": "Survey", "B2:B3": "town", "C2:D2": "Size"}.items():
+            sheet.merge_range(cells, text)
+        for number, row in enumerate(ROWS, 2):
+            sheet.write_row(number, 1, row)
+    table = read(file.getvalue())
+    assert {name: values(table, name, name != "town") for name in COLUMNS} == COLUMNS
+
+
 def test_a_sheet_can_be_chosen(read, tmp_path):
     assert values(read(workbook(one=ROWS, two=[["a", "b"], [1, 2]]), "two"), "b") == [2]
     assert DataSource.parse(f"{tmp_path}/table.txt#two") == DataSource(None, tmp_path / "table.txt", "two")
