@@ -66,7 +66,7 @@ class InputEncoding:
     @property
     def width(self) -> int:
         """An input that no column is left for is one zero."""
-        return sum(one.width for one in self.fields) or 1
+        return sum(one.width for one in self.fields) if self.fields else 1
 
 
 @dataclass
