@@ -57,8 +57,9 @@ class Grid:
         return np.asarray(before[self.starts + self.lengths] > before[self.starts + np.minimum(self.lengths, skipped)])
 
     def columns(self, rows: Array, width: int) -> list[pl.Series]:
-        places = np.arange(width)[:, None]
-        cells = self.texts.gather((self.starts[rows] + places * (is_there := places < self.lengths[rows])).ravel())
+        places = np.arange(width, dtype=np.uint32)[:, None]  # as Polars counts, in half the memory
+        is_there = places < self.lengths[rows]
+        cells = self.texts.gather(pl.Series((self.starts[rows].astype(np.uint32) + places * is_there).ravel()))
         cells = cells if is_there.all() else cells.scatter(np.flatnonzero(~is_there), "")
         return [cells.slice(at * len(rows), len(rows)) for at in range(width)]
 
