@@ -36,6 +36,12 @@ class SavedModel:
     command: dict[str, Any] = field(default_factory=dict)  # what `backpass train` was given, for --resume
     table: dict[str, Any] = field(default_factory=dict)  # the columns and labels, if it was trained on a table
 
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        """A model's pickle names this class and its module, and may hold a table of format 1."""
+        vars(self).update(pickled)
+        if "has_header" in self.table:
+            self.table = _table_from_format_1(self.table, "the pickle")
+
 
 def write_saved(path: StrPath, saved: SavedModel) -> None:
     import safetensors.numpy
