@@ -40,6 +40,9 @@ TORCH = Contender(
     spins=True,
     script="torch_train",
 )
+COMPILED_TORCH = replace(
+    TORCH, title="torch.compile", modules=TORCH.modules[:2], setup=Setup(compiled=True), script=None
+)
 SKLEARN = Contender(
     "scikit-learn",
     ("sklearn_mlp", "rbm.sklearn_rbm"),
@@ -56,6 +59,7 @@ CPU_LINEUP = {
     "numpy": NUMPY,
     "jax": JAX,
     "torch": TORCH,
+    "torch-compile": COMPILED_TORCH,
     "sklearn": SKLEARN,
     "onnx": ONNX,
     "gensim": Contender("gensim", ("examples.gensim_skip_gram",), is_peer=True, needs=frozenset({"word2vec"})),

@@ -139,6 +139,7 @@ TABLES: dict[str, tuple[str, str, list[View]]] = {
         [View("Seconds for the whole process.", _in_seconds, {"times as long": _time_over(None, IMPORT_NUMPY)})],
     ),
     "interfaces": ("Interfaces", "model", [View("Seconds for the same training, with warm caches.", _in_seconds)]),
+    "products": ("One product, spelled in many ways", "", []),
     "sweep": ("Sweeps", "", []),
     "streaming": ("Streaming", "", []),
     "ranks": ("Several processes", "", []),

@@ -181,6 +181,7 @@ PROCESS_FAMILIES: dict[str, Callable[[Namespace], Iterator[Record]]] = {
     "runs": runs,
     "waiting": waiting,
     "interfaces": interfaces,
+    "products": partial(script, "products", []),
     "sweep": partial(script, "sweep", []),
     "streaming": partial(script, "streaming", []),
     "ranks": partial(script, "ranks", ["mpiexec", "-n", "2"]),

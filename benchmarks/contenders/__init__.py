@@ -32,6 +32,7 @@ class Setup:
     on_gpu: bool = False
     tf32: bool = False
     graph: bool = False
+    compiled: bool = False  # by torch.compile
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Fit, Setup
 from benchmarks.contenders.torch_graph import GraphedTraining
 from benchmarks.contenders.torch_layers import Layers
-from benchmarks.contenders.torch_setup import device_of, prepare, wait
+from benchmarks.contenders.torch_setup import compiled, device_of, prepare, wait
 from benchmarks.contenders.weights import initial_weights
 from benchmarks.network_cases import LEARNING_RATE, Network
 
@@ -50,6 +50,7 @@ def trainer(case: Network, setup: Setup, outputs_first: bool, permute_once: bool
     )
     optimizer = optimizer_class(case.optimizer, setup)(net.weights.values(), lr=LEARNING_RATE)
     draw = case.noise and noise_maker(case, device, generator)
+    loss_of = compiled(case.loss, setup)
     torch.manual_seed(0)
 
     def shuffled_batches(data):
@@ -60,7 +61,7 @@ def trainer(case: Network, setup: Setup, outputs_first: bool, permute_once: bool
 
     def step(*batch):
         net.noise = draw and draw()
-        loss = case.loss(net, *batch)
+        loss = loss_of(net, *batch)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

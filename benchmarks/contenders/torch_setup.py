@@ -1,5 +1,7 @@
 """PyTorch's device and precision."""
 
+from collections.abc import Callable
+
 import torch
 
 from benchmarks.contenders import Ready, Setup, Unavailable
@@ -13,6 +15,14 @@ def prepare(setup: Setup) -> Ready:
     torch.backends.cuda.matmul.allow_tf32 = setup.tf32
     probe = torch.zeros(1, device=device_of(setup))
     return Ready(str(torch.__version__), torch.cuda.get_device_name() if probe.is_cuda else "cpu", probe.is_cuda)
+
+
+def compiled(function: Callable, setup: Setup) -> Callable:
+    """Each case and variant compiles the same code again, and past the limit on that, PyTorch would run it eagerly."""
+    if not setup.compiled:
+        return function
+    torch.compiler.config.recompile_limit = torch.compiler.config.accumulated_recompile_limit = 2**16
+    return torch.compile(function, fullgraph=True, dynamic=False)
 
 
 def device_of(setup: Setup) -> str:

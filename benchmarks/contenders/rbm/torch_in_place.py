@@ -7,12 +7,15 @@ from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Setup
 from benchmarks.contenders.rbm import Fit
 from benchmarks.contenders.torch_graph import GraphedTraining
-from benchmarks.contenders.torch_setup import device_of, wait
+from benchmarks.contenders.torch_setup import compiled, device_of, wait
 from benchmarks.rbm_cases import LEARNING_RATE, RbmCase
 
 
 def choices(case: RbmCase, setup: Setup) -> dict[str, list]:
-    return {"generator": [*["numpy"] * (setup.style == "cpu"), "rand", "bernoulli"], "hidden_first": [False, True]}
+    return {
+        "generator": [*["numpy"] * (setup.style == "cpu" and not setup.compiled), "rand", "bernoulli"],
+        "hidden_first": [False, True],
+    }
 
 
 def trainer(case: RbmCase, setup: Setup, generator: str, hidden_first: bool) -> Fit:
@@ -36,6 +39,8 @@ def trainer(case: RbmCase, setup: Setup, generator: str, hidden_first: bool) -> 
         W.addmm_(h0.T, v0, alpha=rate).addmm_(hk.T, vk, alpha=-rate)
         a.add_(v0.sub_(vk).sum(0), alpha=rate)
         b.add_(h0.sub_(hk).sum(0), alpha=rate)
+
+    step = compiled(step, setup)
 
     @torch.inference_mode()
     def eager_fit(x):
