@@ -19,6 +19,7 @@ from backpass.compiler.ir.tables import PutRows
 from backpass.compiler.opencl_target.lowering.norms import joint_norms
 from backpass.compiler.opencl_target.lowering.prefix_sums import prefix_sums
 from backpass.compiler.opencl_target.lowering.primitives import Copy, RunningSum, copy
+from backpass.compiler.opencl_target.lowering.products import joined_sums
 from backpass.compiler.opencl_target.lowering.reciprocals import with_reciprocals
 from backpass.compiler.opencl_target.lowering.tables import reading_ahead, scatters_for, totals_by_index
 from backpass.compiler.passes.divisions import through_fmod
@@ -166,4 +167,4 @@ def lower(routine: Routine, dtype: str) -> list[Node]:
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
     results += [result for name, mean in routine.means.items() for result in _accumulated(name, mean)]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]
-    return [finish(expand(result)) for result in results]
+    return list(map(finish, joined_sums(list(map(expand, results)), routine.batch or 1)))
