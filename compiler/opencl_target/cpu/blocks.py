@@ -3,7 +3,7 @@
 A line is what one step along a product's M group takes: a row of a dense layer, or one token of one row.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from backpass.compiler.opencl_target.cpu.sharing import Sharing
@@ -53,8 +53,9 @@ def in_strips(wave: list[Task], sharing: Sharing, team: Team) -> list[Task]:
 
 
 class _OpenStrip:
-    def __init__(self, strip: Strip, dimension: Hashable, first: Task, sharing: Sharing) -> None:
-        self.strip, self.dimension, self.split, self.sharing = strip, dimension, first.split, sharing
+    def __init__(self, strip: Strip, first: Task, axis: int, sharing: Sharing) -> None:
+        self.strip, self.split, self.sharing = strip, first.split, sharing
+        self.dimension, self.extent = sharing.dimensions.of(first.phase, axis), first.phase.extents[axis]
         self.touched: dict[Place, int | None] = {}  # and along which of its axes, if always the same
         self.written: set[Place] = set()
 
@@ -65,7 +66,11 @@ class _OpenStrip:
             touched, written = own_axes(task.phase, axis), set(map(place_of, task.phase.writes))
             shared = touched.keys() & self.touched.keys() & (written | self.written)
             stays_in_its_piece = all(touched[place] == self.touched[place] is not None for place in shared)
-            if self.sharing.dimensions.of(task.phase, axis) == self.dimension and stays_in_its_piece:
+            is_ours = (self.sharing.dimensions.of(task.phase, axis), task.phase.extents[axis]) == (
+                self.dimension,
+                self.extent,
+            )
+            if is_ours and stays_in_its_piece:
                 self.touched |= {at: own if self.touched.get(at, own) == own else None for at, own in touched.items()}
                 self.written |= written
                 return replace(task, granule=self.sharing.granule(self.dimension), strip=self.strip, strip_axis=axis)
@@ -85,10 +90,9 @@ def _strip_for(task: Task, sharing: Sharing, team: Team) -> _OpenStrip | None:
     lines = [axis for axis in range(len(phase.shape)) if axis not in (lanes.axis, *across)]
     if not lines or lines[0] not in _cuttable(task):
         return None
-    dimension = sharing.dimensions.of(phase, lines[0])
-    granule, inner = sharing.granule(dimension), phase.size(lines[1:])
+    granule, inner = sharing.granule(sharing.dimensions.of(phase, lines[0])), phase.size(lines[1:])
     length = max(shares(phase.extents[lines[0]], team.workers if task.split == "ranges" else 1, granule))
     piece = ceil_div(length, ceil_div(length * inner, MOST_LINES) * granule) * granule
     if length * inner <= WORTH_CUTTING or piece >= length:
         return None
-    return _OpenStrip(Strip(piece, ceil_div(length, piece)), dimension, task, sharing)
+    return _OpenStrip(Strip(piece, ceil_div(length, piece)), task, lines[0], sharing)

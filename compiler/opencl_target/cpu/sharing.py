@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from backpass.compiler.ir.node import Node
 from backpass.compiler.opencl_target.lowering.primitives import Partial, Place, place_of, squeezed
-from backpass.compiler.opencl_target.phases.dimensions import Dimensions, own_axis
+from backpass.compiler.opencl_target.phases.dimensions import Dimensions, parallel_axis
 from backpass.compiler.opencl_target.phases.expressions import ROWS, Load
 from backpass.compiler.opencl_target.phases.layout import Lanes, Layouts
 from backpass.compiler.opencl_target.phases.phase import Phase, halves
@@ -168,4 +168,4 @@ def _share(task: Task, access: Load, is_one_block: bool) -> Hashable:
     """The axis of a value along which each worker has its own piece. Tiles come close to having one."""
     if task.split == "alone" or (is_one_block and task.axis == ROWS):
         return "alone"
-    return own_axis(task.phase, access, task.lanes.axis if task.split == "tiles" else task.axis)
+    return parallel_axis(task.phase, access, task.lanes.axis if task.split == "tiles" else task.axis)

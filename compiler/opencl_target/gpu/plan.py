@@ -114,8 +114,8 @@ class _Placing:
     def _in_blocks(self, phase: Phase, dimension: Hashable, strip: Strip | None) -> _Placed:
         lanes, sizes, blocks = self.phases[phase], {ROWS: self.block_rows}, ceil_div(self.rows, self.block_rows)
         task = Task(phase, lanes, "blocks", ROWS)
-        for axis in [axis for axis in self._cuttable(phase) if self.dimensions.of(phase, axis) == dimension][:1]:
-            assert strip
+        axes = [axis for axis in self._cuttable(phase) if self.dimensions.of(phase, axis) == dimension]
+        if strip and axes and phase.extents[axis := axes[0]] == strip.length * strip.pieces:
             task = Task(phase, lanes, "blocks", axis, strip=strip, strip_axis=axis)
             sizes[axis], blocks = strip.length, blocks * strip.pieces
         return self._placed(task, sizes, 1, ceil_div(blocks, self.machine.profile.workers))

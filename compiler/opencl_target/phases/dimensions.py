@@ -7,15 +7,23 @@ from backpass.compiler.opencl_target.phases.expressions import ROWS, Load, along
 from backpass.compiler.opencl_target.phases.phase import Phase
 
 
-def own_axis(phase: Phase, access: Load, axis: int | None) -> int | None:
-    """The axis of a stored value that is exactly this loop axis: ROWS, or a position among its long axes."""
+def parallel_axis(phase: Phase, access: Load, axis: int | None) -> int | None:
+    """The axis of a stored value that a loop axis runs along, from any offset: ROWS, or one of its long axes."""
     if axis is None or axis not in access.axes:
         return None
     if axis == ROWS:
         return ROWS
-    wanted, sizes = (along(axis, phase.extents[axis]), phase.extents[axis]), squeezed(access.node.shape)
-    own = next((own for own, found in enumerate(zip(access.long_at, sizes, strict=True)) if found == wanted), None)
-    return None if phase.is_scatter else own
+    counter = along(axis, phase.extents[axis])
+    found = (own for own, index in enumerate(access.long_at) if index.terms == counter.terms)
+    return None if phase.is_scatter else next(found, None)
+
+
+def own_axis(phase: Phase, access: Load, axis: int | None) -> int | None:
+    """Likewise, if the two are the same from end to end."""
+    own = parallel_axis(phase, access, axis)
+    if axis is None or own is None or own == ROWS:
+        return own
+    return own if (access.long_at[own].offset, squeezed(access.node.shape)[own]) == (0, phase.extents[axis]) else None
 
 
 def own_axes(phase: Phase, axis: int | None) -> dict[Place, int | None]:
@@ -38,7 +46,7 @@ class Dimensions:
         for phase in phases:
             for access in phase.accesses:
                 for axis in access.axes - {ROWS}:
-                    if (own := own_axis(phase, access, axis)) is not None:
+                    if (own := parallel_axis(phase, access, axis)) is not None:
                         self.join((phase, axis), (place_of(access.node), own))
 
     def join(self, one: tuple[Phase | Place, int], other: tuple[Phase | Place, int]) -> None:
