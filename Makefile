@@ -8,7 +8,7 @@ DEMO_MODEL := build/digits.safetensors
 PACKAGE_LINKS := build/typecheck/backpass
 SUBPACKAGES := compiler grammar runtime
 
-.PHONY: help install opencl demo test test-all test-install lint typecheck bench gallery
+.PHONY: help install opencl demo test test-all test-install lint links typecheck imports bench gallery
 .NOTPARALLEL:
 
 help:
@@ -17,7 +17,7 @@ help:
 	@echo 'make test          run the tests, except the slow ones (ARGS="-k adam" goes to pytest)'
 	@echo 'make test-all      run every test'
 	@echo 'make test-install  install the last commit from a wheel and from git, and train with each'
-	@echo 'make lint          check style, formatting and types'
+	@echo 'make lint          check style, formatting, types and the rules of imports'
 	@echo 'make gallery       train the examples and write docs/gallery.md (ARGS=vae runs one; ARGS=--help lists the options)'
 	@echo 'make bench         time training beside JAX, PyTorch and scikit-learn, on a GPU if there is one (ARGS=--help lists the options)'
 
@@ -52,13 +52,18 @@ test-install:
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@$(MAKE) --no-print-directory typecheck
+	@$(MAKE) --no-print-directory typecheck imports
 
-# mypy cannot follow setuptools' package-dir, so it reads links laid out as the installed package.
-# sed turns the paths in its report back into those of the source.
-typecheck: $(VENV)/installed-lint
+# Neither mypy nor import-linter can follow setuptools' package-dir, so they read links laid out as if installed.
+links:
 	@rm -rf $(PACKAGE_LINKS) && mkdir -p $(PACKAGE_LINKS)
 	@ln -s "$(CURDIR)"/driver/* $(foreach folder,$(SUBPACKAGES),"$(CURDIR)/$(folder)") $(PACKAGE_LINKS)
+
+imports: $(VENV)/installed-lint links
+	PYTHONPATH=$(dir $(PACKAGE_LINKS)):.ci $(BIN)/lint-imports --no-cache
+
+# sed turns the paths in mypy's report back into those of the source.
+typecheck: $(VENV)/installed-lint links
 	@echo 'mypy --strict backpass'
 	@$(BIN)/mypy --strict $(PACKAGE_LINKS) > $(PACKAGE_LINKS).log; status=$$?; \
 	sed $(foreach folder,$(SUBPACKAGES),-e 's|$(PACKAGE_LINKS)/$(folder)/|$(folder)/|') \

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from backpass.runtime.atomic import check_writable
+from backpass.base.atomic import check_writable
 from benchmarks import worker
 from benchmarks.contenders import Unavailable
 from benchmarks.families import FAMILIES, WIDEST, named_cases, on_mnist, table_of

@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from backpass.runtime.atomic import atomic_write
+from backpass.base.atomic import atomic_write
 from benchmarks.families import STANDARD
 from benchmarks.results import Results
 from benchmarks.tables import speedup

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from backpass.data.files import DataSource, read_data
 from backpass.datasets import fashion
-from backpass.runtime.files import DataSource, read_data
 
 DEBIAN_FASHION_MNIST = fashion.find() or fashion.SYSTEM_FOLDER
 

@@ -6,7 +6,7 @@ import re
 import statistics
 from pathlib import Path
 
-from backpass.runtime.atomic import atomic_write
+from backpass.base.atomic import atomic_write
 from benchmarks.processes import core_count
 from benchmarks.results import Record, Results, read_results
 from benchmarks.tables import TABLES, View

@@ -6,7 +6,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from backpass.runtime.atomic import atomic_write
+from backpass.base.atomic import atomic_write
 
 
 @dataclass

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 import backpass
+from backpass.data.files import DataSource, read_data
 from backpass.runtime.core.loop import Progress
-from backpass.runtime.files import DataSource, read_data
 from benchmarks.images import DEBIAN_FASHION_MNIST, load_images
 
 MODEL = """

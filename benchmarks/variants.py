@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from backpass.runtime.atomic import atomic_write
+from backpass.base.atomic import atomic_write
 
 FOLDER = Path(__file__).parents[1] / "build" / "bench-variants"
 

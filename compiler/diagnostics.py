@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from backpass.runtime.core.errors import CompileError, closest
+from backpass.base.errors import CompileError, closest
 
 MAX_ERRORS = 20
 EXCERPT_WIDTH = 160

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from backpass.base.errors import CompileError
 from backpass.compiler.diagnostics import Mistake, Span, compile_error
-from backpass.runtime.core.errors import CompileError
 
 if TYPE_CHECKING:
     from backpass.compiler.ir.program import Program

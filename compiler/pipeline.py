@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from backpass.base.errors import CompileError
 from backpass.compiler.diagnostics import Mistake, Source, compile_error
-from backpass.compiler.opencl_target.profile import Machine, Profile
-from backpass.runtime.core.errors import CompileError
+from backpass.compiler.targets.opencl.profile import Machine, Profile
 
 if TYPE_CHECKING:
     from backpass.compiler.ir.program import Program, Routine
@@ -67,8 +67,8 @@ def compile_source(request: Request, until: str = "module") -> Compiled:
 @_refusing_depth()
 def generate(request: Request, derived: Derived, until: str = "module") -> Compiled:
     from backpass.compiler.ir.printer import routines_text
-    from backpass.compiler.module import numpy_code, write_module
     from backpass.compiler.passes.split_batch import pack_exchanges, split_batch
+    from backpass.compiler.targets.module import numpy_code, write_module
 
     split = [stage.step.name for stage in derived.stages if request.ranks > 1]
     derived = derived.mapped(lambda routine: split_batch(routine, request.ranks) if routine.name in split else routine)
@@ -78,8 +78,8 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
     if request.profile is None:
         code = numpy_code(derived.mapped(pack_exchanges), split)
     else:
-        from backpass.compiler.opencl_target.code.emit import opencl_code
-        from backpass.compiler.opencl_target.schedule import schedule
+        from backpass.compiler.targets.opencl.code.emit import opencl_code
+        from backpass.compiler.targets.opencl.schedule import schedule
 
         machine = Machine(request.profile, request.dtype)
         plans = [schedule(routine, machine) for routine in derived.batch_routines]

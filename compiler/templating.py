@@ -1,12 +1,15 @@
-"""The Jinja2 environment of both back ends."""
+"""The Jinja2 environment of the back ends and of `explain`."""
 
 import json
 from functools import cache
 from importlib import resources
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from backpass.compiler.diagnostics import printable
+
+# Each keeps its own templates in a folder of that name.
+OWNERS = ("targets", "targets/numpy", "targets/opencl", "explain")
 
 
 def literal(value: object) -> str:
@@ -20,9 +23,9 @@ def literal(value: object) -> str:
 
 @cache
 def _environment() -> Environment:
-    folder = resources.files("backpass.compiler") / "templates"
+    compiler = resources.files("backpass.compiler")
     environment = Environment(
-        loader=FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
+        loader=FileSystemLoader([f"{compiler}/{owner}/templates" for owner in OWNERS]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from backpass.base.errors import CompileError, DataError, DeviceError, Error, TrainingError
     from backpass.model import Model, compile, load
-    from backpass.runtime.core.errors import CompileError, DataError, DeviceError, Error, TrainingError
     from backpass.runtime.ranks.world import world
     from backpass.sweeps import sweep
 
@@ -28,7 +28,7 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that a command loads only what it needs."""
     if name not in __all__:
         raise AttributeError(f"module 'backpass' has no attribute '{name}'")
-    usual = "backpass.runtime.core.errors" if name.endswith("Error") else "backpass.model"
+    usual = "backpass.base.errors" if name.endswith("Error") else "backpass.model"
     return getattr(import_module(_HOMES.get(name, usual)), name)
 
 

@@ -9,32 +9,33 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 import numpy as np
 
-from backpass import build, tabular
-from backpass.arguments import checked_seed, whole_number
-from backpass.built import Built
+from backpass.base.errors import DataError, Error
+from backpass.base.functions import Array
+from backpass.building import build
+from backpass.building.arguments import checked_seed, whole_number
+from backpass.building.energies import CHAINS, STEPS, Likelihood
+from backpass.building.live_model import Built
+from backpass.building.reopening import as_saved, check_opened, saved_profile, saved_state
+from backpass.building.sizes import sizes_from
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
-from backpass.energies import CHAINS, STEPS, Likelihood
-from backpass.intake import Data as Data
-from backpass.intake import Values, arrays_of, in_form, validation_arrays, with_form_taken
-from backpass.runtime.chains import LogPartition
+from backpass.data import tabular
+from backpass.data.intake import Data as Data
+from backpass.data.intake import Values, arrays_of, in_form, validation_arrays, with_form_taken
 from backpass.runtime.core.dataset import by_input_name, checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
-from backpass.runtime.core.errors import DataError, Error
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
 from backpass.runtime.devices import Device, find_device
 from backpass.runtime.ranks.ending import failing_together
+from backpass.runtime.running.chains import LogPartition
+from backpass.runtime.running.turns import Turns
 from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write_saved
 from backpass.runtime.tables.encoding import Encoding
 from backpass.runtime.tables.sources import FormOptions, is_table
-from backpass.runtime.turns import Turns
-from backpass.saving import as_saved, check_opened, saved_profile, saved_state
-from backpass.sizes import sizes_from
 
 if TYPE_CHECKING:
-    from backpass.confusion import Confusion
+    from backpass.pictures.confusion import Confusion
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -180,7 +181,7 @@ class Model:
                     self._is_fitted = True
                     yield report
             if self._encoding and is_table(data) and self._run.spec.stages and settings.get("epochs") != 0:
-                from backpass.baseline import comparisons
+                from backpass.data.baseline import comparisons
 
                 for line in comparisons(self._run, self._encoding, arrays, held_out, settings.get("holdout")):
                     tabular.tell(line)
@@ -277,7 +278,7 @@ class Model:
     ) -> "Confusion":
         """Counts the rows by their true class, the input `target`, and by the class that `output` predicts."""
         data = in_form(data, form)
-        from backpass.confusion import count_confusion
+        from backpass.pictures.confusion import count_confusion
 
         return count_confusion(self._run, self._rows(data)[0], self._encoding, output, target, checked_seed(seed))
 

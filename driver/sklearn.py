@@ -11,7 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from backpass import build
+from backpass.base.errors import CompileError, DataError, Error
+from backpass.base.extras import needing
+from backpass.base.functions import Array
+from backpass.building import build
+from backpass.building.outline import Input, Outline, outline_of
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.elaborate.stages import SETTINGS
@@ -21,11 +25,7 @@ from backpass.compiler.ir.program import Program, inputs_of
 from backpass.compiler.ir.reductions import Softmax
 from backpass.compiler.pipeline import Request
 from backpass.model import compile, load
-from backpass.outline import Input, Outline, outline_of
-from backpass.runtime.core.errors import CompileError, DataError, Error
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import LazyArray
-from backpass.runtime.extras import needing
 from backpass.runtime.saved import is_saved_model
 
 with needing("sklearn", "backpass.sklearn", ImportError):

@@ -5,8 +5,8 @@ import json
 import sys
 from pathlib import Path
 
+from backpass.base.errors import Error
 from backpass.datasets import fashion
-from backpass.runtime.core.errors import Error
 from backpass.runtime.devices import find_device
 from benchmarks.report import machine
 from gallery.entries import ENTRIES

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from backpass.runtime.core.errors import DeviceError
+from backpass.base.errors import DeviceError
 from backpass.runtime.ranks.launch import local_rank
 from backpass.runtime.streaming import libraries
 
 if TYPE_CHECKING:
-    from backpass.runtime.opencl.discovery import OpenCLDevice
+    from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 
 INSTALL_ADVICE = (
     "`backpass devices --install` installs an OpenCL driver for the CPU"
@@ -44,7 +44,7 @@ def find_device(spec: str = "auto") -> Device:
     if spec == "auto" and libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL):
         return NUMPY
     devices = opencl_devices()
-    from backpass.runtime.opencl.choice import best_device, named_device
+    from backpass.runtime.opencl.drivers.choice import best_device, named_device
 
     listed, turn = list(devices.values()), local_rank()
     if spec == "auto":
@@ -59,8 +59,8 @@ def opencl_devices() -> dict[Device, OpenCLDevice]:
     """Every OpenCL device that a driver lists, whether or not it works."""
     libraries.OPENCL.make_room()
     # These load pyopencl, which NumPy runs do without.
-    from backpass.runtime.opencl.choice import device_label
-    from backpass.runtime.opencl.discovery import list_devices
+    from backpass.runtime.opencl.drivers.choice import device_label
+    from backpass.runtime.opencl.drivers.discovery import list_devices
 
     return {
         Device(f"opencl:{number}", device_label(number, opencl), opencl): opencl
@@ -73,6 +73,6 @@ def gpu_advice() -> list[str]:
     if shortage := libraries.OPENCL.shortage(ROOM_BESIDE_OPENCL):
         return [shortage]
     listed = list(opencl_devices().values())
-    from backpass.runtime.opencl.choice import missing_gpus
+    from backpass.runtime.opencl.drivers.choice import missing_gpus
 
     return missing_gpus(listed)

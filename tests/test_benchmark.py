@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from backpass import build
+from backpass.building import build
 from backpass.compiler.pipeline import Request, compile_source
 
 sys.path.insert(0, str(ROOT := Path(__file__).parents[1]))

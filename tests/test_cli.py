@@ -151,7 +151,7 @@ def test_the_schedule_reaches_the_compiler(cli, monkeypatch, line):
     def refuse(routine, machine):
         raise backpass.DeviceError(f"asked for the {machine.profile.style} style")
 
-    monkeypatch.setattr("backpass.compiler.opencl_target.schedule.schedule", refuse)
+    monkeypatch.setattr("backpass.compiler.targets.opencl.schedule.schedule", refuse)
     assert "gpu style" in cli(f"{line} net.nn --data rows.npz --device opencl --schedule gpu", status=1).err
 
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from backpass import profiler
-from backpass.trial_setup import set_up
+from backpass.tuning import profiler
+from backpass.tuning.workload import set_up
 
 SOURCE = """input x: real[40]
 input y: class(5)

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from backpass.runtime import disk_cache
+from backpass.base import disk_cache
 from backpass.runtime.devices import find_device
-from backpass.runtime.opencl import discovery
+from backpass.runtime.opencl.drivers import discovery
 
 MODEL = """input x: real[{}]
 input y: class(2)
@@ -21,9 +21,9 @@ train {{
 LISTING = "import sys; from backpass.__main__ import main; status = main(); print(*sys.modules); sys.exit(status)"
 
 EXTRAS = {"bs4", "matplotlib", "mpi4py", "numpy.ma", "onnx", "PIL", "polars", "pygments", "sklearn", "tqdm"}
-BACK_ENDS = {"jinja2", "backpass.compiler.numpy_target", "backpass.compiler.opencl_target.schedule"}
+BACK_ENDS = {"jinja2", "backpass.compiler.targets.numpy", "backpass.compiler.targets.opencl.schedule"}
 FRONT_END = {"lark", *(f"backpass.compiler.{stage}" for stage in ("syntax", "elaborate", "ir", "passes", "energy"))}
-RUNNING = {"pyopencl", "safetensors", "numpy.random", "backpass.model", "backpass.runtime.files"}
+RUNNING = {"pyopencl", "safetensors", "numpy.random", "backpass.model", "backpass.data.files"}
 
 
 @pytest.fixture(autouse=True)

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from backpass import build, tuner
-from backpass.candidates import Candidate
+from backpass.base.errors import CompileError, TrainingError
+from backpass.building import build
+from backpass.building.kept_tunings import known_tuning, remember
 from backpass.cli import main
-from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
-from backpass.runtime.core.errors import CompileError, TrainingError
+from backpass.compiler.targets.opencl.profile import Tuning
 from backpass.runtime.devices import NUMPY, find_device
-from backpass.trial_setup import set_up
-from backpass.trials import Trials
-from backpass.tuning import known_tuning, remember
+from backpass.tuning import search
+from backpass.tuning.candidates import Candidate
+from backpass.tuning.trials import Trials
+from backpass.tuning.workload import set_up
 
 SOURCE = """\
 const widths = [3, 2]
@@ -93,7 +94,7 @@ def test_writers_do_not_disturb_each_other(asked, opencl):
     [([0.9] * 7, True), ([0.9] * 6 + [3], True), ([0.98] * 7, False), ([0.5] * 4 + [1.1] * 3, False)],
 )
 def test_only_a_clear_lead_counts(seconds, verdict):
-    assert tuner.is_clearly_faster(seconds, [1] * 7) == verdict
+    assert search.is_clearly_faster(seconds, [1] * 7) == verdict
 
 
 @pytest.fixture
@@ -106,8 +107,8 @@ def tune(monkeypatch):
                 each.seconds = [seconds if each.changes else 1] * 7
 
         monkeypatch.setattr(Trials, "race", race)
-        monkeypatch.setattr(tuner, "neighbours", lambda *_, **__: [{"tile_elements": 256}, {"block_rows": 3}])
-        return tuner.tune(set_up(SOURCE, device="opencl", schedule="cpu"))
+        monkeypatch.setattr(search, "neighbours", lambda *_, **__: [{"tile_elements": 256}, {"block_rows": 3}])
+        return search.tune(set_up(SOURCE, device="opencl", schedule="cpu"))
 
     return run
 
@@ -130,7 +131,7 @@ def test_a_wrong_candidate_never_wins(tune, monkeypatch, fault):
     right = SOURCE.replace(*fault).replace("0.11", "0.1").replace("2 * x", "3 * x")
     monkeypatch.setattr(Candidate, "compiled", faulty)
     outcome = tune(0.5)
-    assert (outcome.winner.title, outcome.candidates[1].fault) == ("default", tuner.WRONG)
+    assert (outcome.winner.title, outcome.candidates[1].fault) == ("default", search.WRONG)
 
 
 def test_a_model_that_does_not_train_is_refused():

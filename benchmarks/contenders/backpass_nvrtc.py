@@ -5,7 +5,7 @@ from importlib.metadata import version
 import cupy
 import numpy as np
 
-from backpass import build
+from backpass.building import build
 from backpass.compiler.pipeline import Request, compile_source
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from backpass.compiler.opencl_target.profile import Profile
+from backpass.compiler.targets.opencl.profile import Profile
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.launcher import C_TYPES
 

@@ -2,12 +2,12 @@
 
 import os
 
+from backpass.base.errors import Error
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import printable
 from backpass.compiler.explain.chapters import chapters
 from backpass.compiler.explain.documents import as_latex, as_text
 from backpass.compiler.pipeline import Request
-from backpass.runtime.core.errors import Error
 
 #: With the endings of each one's files.
 FORMATS = {"text": [".txt", ""], "latex": [".tex"], "html": [".html", ".htm"]}

@@ -16,12 +16,12 @@ from backpass.compiler.explain.graph import HEIGHT, Graph
 from backpass.compiler.explain.notations import Html
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.opencl_target.code.emit import opencl_code
-from backpass.compiler.opencl_target.planning.plan import title
-from backpass.compiler.opencl_target.profile import Machine, Profile
-from backpass.compiler.opencl_target.schedule import schedule
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.pipeline import Request
+from backpass.compiler.targets.opencl.code.emit import opencl_code
+from backpass.compiler.targets.opencl.planning.plan import title
+from backpass.compiler.targets.opencl.profile import Machine, Profile
+from backpass.compiler.targets.opencl.schedule import schedule
 from backpass.compiler.templating import render
 from backpass.grammar.lexer import BackpassLexer
 

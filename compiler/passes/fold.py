@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
+from backpass.base import functions
 from backpass.compiler import limits
 from backpass.compiler.ir.leaves import Constant, constant
 from backpass.compiler.ir.movement import Broadcast, Indexed
 from backpass.compiler.ir.node import Node, topological
 from backpass.compiler.ir.python_code import Code
 from backpass.compiler.passes.rewrite import Rewriter
-from backpass.runtime.core import functions
 
 # A larger result is shorter as the code that makes it than as a literal.
 LITERAL_ELEMENTS = 256

@@ -12,12 +12,12 @@ from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
 from backpass import grammar
+from backpass.base.disk_cache import T, remembered, text_digest
 from backpass.compiler import limits
 from backpass.compiler.diagnostics import MAX_ERRORS, Mistake, Source, Span, compile_error
 from backpass.compiler.syntax import tree
 from backpass.compiler.syntax.builder import MISPLACED, TreeBuilder
 from backpass.compiler.syntax.keywords import with_keywords
-from backpass.runtime.disk_cache import T, remembered, text_digest
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 RESERVED = {"def", "for", "in", "return", "and", "or", "not", "minimize"}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
 
+from backpass.base.errors import CompileError, Error
 from backpass.cli.options import UsageError, recover_model
-from backpass.runtime.core.errors import CompileError, Error
 from backpass.runtime.ranks.launch import launched_ranks
 from backpass.runtime.streaming import libraries
 

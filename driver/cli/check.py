@@ -3,7 +3,7 @@
 import argparse
 import math
 
-from backpass import build
+from backpass.building import build
 from backpass.cli import options
 from backpass.cli.models import read_with_data
 from backpass.cli.printing import print_table, tell

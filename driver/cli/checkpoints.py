@@ -11,16 +11,16 @@ from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any, cast
 
-from backpass import build
+from backpass.base.errors import Error
+from backpass.building import build
 from backpass.cli.models import read_program
 from backpass.cli.options import form, given
 from backpass.cli.paths import still_free
+from backpass.data.files import DataSource
 from backpass.model import Model
-from backpass.runtime.core.errors import Error
-from backpass.runtime.damage import refuse, type_faults
-from backpass.runtime.files import DataSource
 from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import SavedModel
+from backpass.runtime.saved.damage import refuse, type_faults
 from backpass.runtime.tables.sources import FormOptions, checked_form
 
 SECONDS_BETWEEN_SAVES = 10.0

@@ -2,7 +2,7 @@
 
 import argparse
 
-from backpass import build
+from backpass.building import build
 from backpass.cli.generating import add_options, write_text
 from backpass.cli.models import read_with_data
 from backpass.cli.paths import check_output

@@ -2,12 +2,12 @@
 
 import argparse
 
-from backpass import selftest
+from backpass.base.disk_cache import forget
+from backpass.base.errors import DeviceError
+from backpass.checks import selftest
 from backpass.cli.printing import print_table, tell
-from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.devices import INSTALL_ADVICE, NUMPY, Device, find_device, gpu_advice, opencl_devices
-from backpass.runtime.disk_cache import forget
-from backpass.runtime.opencl import install
+from backpass.runtime.opencl.drivers import install
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

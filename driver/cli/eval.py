@@ -5,14 +5,14 @@ import json
 import math
 from dataclasses import asdict
 
+from backpass.base.errors import Error
+from backpass.base.json_values import finite_or_none
+from backpass.building.energies import CHAINS, STEPS, Likelihood
 from backpass.cli import options
 from backpass.cli.models import load_for_inference
 from backpass.cli.paths import check_output, load_data
 from backpass.cli.printing import print_table, print_values, tell
-from backpass.confusion import Confusion, check_confusion_file
-from backpass.energies import CHAINS, STEPS, Likelihood
-from backpass.runtime.core.errors import Error
-from backpass.runtime.json_values import finite_or_none
+from backpass.pictures.confusion import Confusion, check_confusion_file
 
 KINDS = {
     "exact": "exact",

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import PurePath
 
-from backpass import build
+from backpass.base.errors import Error
+from backpass.building import build
 from backpass.cli.generating import add_options, write_text
 from backpass.cli.models import read_with_data
 from backpass.cli.paths import check_output
 from backpass.compiler.explain.formats import FORMATS, explain
-from backpass.compiler.opencl_target.profile import Profile
 from backpass.compiler.pipeline import Request
-from backpass.runtime.core.errors import Error
+from backpass.compiler.targets.opencl.profile import Profile
 from backpass.runtime.devices import find_device
 
 

@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
+from backpass.base.errors import Error
 from backpass.cli import options
 from backpass.cli.models import load_for_inference
 from backpass.cli.paths import check_output
 from backpass.cli.printing import tell
 from backpass.cli.results import draw_weights
 from backpass.export import FORMATS
-from backpass.runtime.core.errors import Error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

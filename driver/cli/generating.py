@@ -3,8 +3,8 @@
 import argparse
 import sys
 
+from backpass.base.atomic import atomic_write
 from backpass.cli import options
-from backpass.runtime.atomic import atomic_write
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -2,11 +2,11 @@
 
 import argparse
 
+from backpass.base.errors import Error
+from backpass.checks.gradcheck import gradcheck
 from backpass.cli import options
 from backpass.cli.models import read_with_data
 from backpass.cli.printing import print_table
-from backpass.gradcheck import gradcheck
-from backpass.runtime.core.errors import Error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

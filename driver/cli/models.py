@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import backpass
-from backpass import build
+from backpass.building import build
 from backpass.cli.printing import tell
 from backpass.compiler.pipeline import Request
 from backpass.runtime.saved import is_saved_model, read_saved
@@ -41,8 +41,8 @@ def read_with_data(args: argparse.Namespace) -> tuple[Program, Mapping[str, Any]
     program = read_program(args)
     if not args.data:
         return program, None
-    from backpass import tabular
     from backpass.cli.paths import load_data
+    from backpass.data import tabular
 
     consts = build.as_sources(program.consts)
     request = Request(program.source, program.filename, consts, dtype=program.dtype, lenient=program.is_saved)

@@ -5,16 +5,17 @@ import os
 import re
 from pathlib import Path
 
-from backpass import build, tabular
+from backpass.base.atomic import atomic_write
+from backpass.base.errors import DataError, Error, closest
+from backpass.base.shell import command_line
+from backpass.building import build
 from backpass.cli import options
 from backpass.cli.paths import check_output, load_data
 from backpass.cli.printing import print_table, tell
 from backpass.compiler.pipeline import Request
+from backpass.data import tabular
+from backpass.data.files import DataSource
 from backpass.datasets import fashion, recipes
-from backpass.runtime.atomic import atomic_write
-from backpass.runtime.core.errors import DataError, Error, closest
-from backpass.runtime.files import DataSource
-from backpass.runtime.shell import command_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -111,7 +112,7 @@ def _for_table(args: argparse.Namespace) -> int:
     table = load_data(args)
     if isinstance(table, dict):
         raise DataError(f"{data} holds arrays, not a table; for a model of arrays to edit, run: backpass new digits")
-    from backpass.first_model import first_model
+    from backpass.first_model.task import first_model
 
     request = Request(first_model(table.open(), args.target, args.task, args.excepted, args.category, tell), output)
     build.with_sizes(request, tabular.rows(request, table, None)[0])  # what training would refuse, refuse now

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from backpass.runtime.core.errors import DataError, Error
+from backpass.base.errors import DataError, Error
 
 MODEL_SUFFIXES = (".nn", ".safetensors")
 

@@ -7,10 +7,10 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
+from backpass.base.atomic import StrPath, check_writable
+from backpass.base.errors import DataError, Error
 from backpass.cli.options import form
-from backpass.runtime.atomic import StrPath, check_writable
-from backpass.runtime.core.errors import DataError, Error
-from backpass.runtime.files import Arrays, DataSource, read_data
+from backpass.data.files import Arrays, DataSource, read_data
 from backpass.runtime.tables.sources import TableSource
 
 SWEEP_RECORD = ".sweep"  # follows the name of a sweep's output

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from backpass.base.errors import DataError
 from backpass.cli import options
 from backpass.cli.models import load_for_inference
 from backpass.cli.paths import load_data
 from backpass.cli.results import add_destination, check_destination, write_results
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.images import MOST_IMAGES
-from backpass.runtime.predictions import Outputs
+from backpass.data.predictions import Outputs
+from backpass.pictures.images import MOST_IMAGES
 
 if TYPE_CHECKING:
     from backpass.runtime.tables.table import Column

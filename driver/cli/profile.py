@@ -2,11 +2,11 @@
 
 import argparse
 
+from backpass.building.kept_tunings import with_known_tuning
 from backpass.cli import tune
 from backpass.cli.printing import print_table, tell
-from backpass.profiler import Piece, StageProfile, profile
 from backpass.runtime.opencl.ceiling import measure_ceiling
-from backpass.tuning import with_known_tuning
+from backpass.tuning.profiler import Piece, StageProfile, profile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 import os
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 
-from backpass.runtime.core.errors import Error
+from backpass.base.errors import Error
 from backpass.runtime.ranks.ending import failing_together
 from backpass.runtime.ranks.world import GO_ALONE, go_alone, world
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from backpass.base.errors import DataError, Error
+from backpass.base.functions import Array
 from backpass.cli.paths import check_output
 from backpass.cli.printing import tell
-from backpass.runtime import images
-from backpass.runtime.core.errors import DataError, Error
-from backpass.runtime.core.functions import Array
-from backpass.runtime.predictions import Outputs, Pieces, ScoreNames, write_csv, write_predictions
+from backpass.data.predictions import Outputs, Pieces, ScoreNames, write_csv, write_predictions
+from backpass.pictures import images
 
 #: Gives an input's rows, under its name.
 InputRows = Callable[[str], Outputs]

@@ -8,6 +8,8 @@ from collections.abc import Collection
 from tqdm import tqdm
 
 import backpass
+from backpass.base.errors import Error
+from backpass.building.outline import outline_of
 from backpass.cli import options
 from backpass.cli.checkpoints import Interruptible
 from backpass.cli.models import read_program
@@ -15,8 +17,6 @@ from backpass.cli.paths import SWEEP_RECORD, check_output, fresh_name, load_data
 from backpass.cli.printing import print_table, tell
 from backpass.cli.train import name_device
 from backpass.compiler.pipeline import Request
-from backpass.outline import outline_of
-from backpass.runtime.core.errors import Error
 from backpass.runtime.devices import find_device
 from backpass.runtime.ranks.world import world
 

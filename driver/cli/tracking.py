@@ -8,12 +8,12 @@ import sys
 import time
 from typing import Any
 
+from backpass.base.atomic import atomic_write
+from backpass.base.errors import Error
+from backpass.base.json_values import finite_or_none
 from backpass.cli.paths import check_output
 from backpass.cli.printing import tell
-from backpass.runtime.atomic import atomic_write
-from backpass.runtime.core.errors import Error
 from backpass.runtime.core.loop import Progress
-from backpass.runtime.json_values import finite_or_none
 
 Entry = dict[str, Any]
 
@@ -83,7 +83,7 @@ class Tracking:
                 raise Error(f"{args.log} exists; go on with --resume, replace it with --force, or choose another name")
             earlier = _read_log(args.log)
         if args.plot:
-            from backpass.runtime.charts import check_chart
+            from backpass.pictures.charts import check_chart
 
             check_chart(args.plot)
             command.setdefault("curves", [])
@@ -113,7 +113,7 @@ class Tracking:
 
     def _draw(self) -> None:
         if self.plot and self.curves:
-            from backpass.runtime.charts import write_curves
+            from backpass.pictures.charts import write_curves
 
             try:
                 write_curves(self.plot, self.curves)

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import closing, nullcontext
 
 import backpass
+from backpass.base.errors import Error, TrainingError
 from backpass.cli import options
 from backpass.cli.checkpoints import Checkpoints, describe_command, resumed_command
 from backpass.cli.models import load_model
@@ -13,7 +14,6 @@ from backpass.cli.paths import check_output, fresh_name, is_same_file, load_data
 from backpass.cli.printing import print_values, tell
 from backpass.cli.progress import ProgressDisplay
 from backpass.cli.tracking import Tracking, add_tracking
-from backpass.runtime.core.errors import Error, TrainingError
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.devices import INSTALL_ADVICE, Device, gpu_advice
 from backpass.runtime.ranks.world import world

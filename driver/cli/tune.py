@@ -6,8 +6,8 @@ import statistics
 from backpass.cli import options
 from backpass.cli.models import read_with_data
 from backpass.cli.printing import print_table, tell
-from backpass.trial_setup import Setup, set_up
-from backpass.tuner import tune
+from backpass.tuning.search import tune
+from backpass.tuning.workload import Setup, set_up
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from urllib.request import urlopen
 
 import platformdirs
 
-from backpass.runtime.atomic import atomic_write
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.files import DECOMPRESSION_ERRORS, Arrays, DataSource, read_data
+from backpass.base.atomic import atomic_write
+from backpass.base.errors import DataError
+from backpass.data.files import DECOMPRESSION_ERRORS, Arrays, DataSource, read_data
 
 SYSTEM_FOLDER = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 ADDRESS = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/"

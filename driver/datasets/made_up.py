@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from backpass.runtime.files import Arrays
+from backpass.data.files import Arrays
 
 BITS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 TWO_POINTS = {"x": np.array([0.5, 2.5]), "y": np.array([0.2, 0.9])}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from backpass.base.errors import DataError
+from backpass.data.files import Arrays
 from backpass.datasets import fashion, made_up, tasks
 from backpass.datasets.words import word_pairs
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.files import Arrays
 
 Files = dict[str, bytes]
 Task = Callable[[Arrays], Arrays]

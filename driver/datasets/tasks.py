@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backpass.runtime.files import Arrays
+from backpass.data.files import Arrays
 
 FEW = 1000
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.files import Arrays
+from backpass.base.errors import DataError
+from backpass.data.files import Arrays
 
 WINDOW, LEAST_COUNT = 2, 5
 

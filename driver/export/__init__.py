@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from backpass.built import Built
+from backpass.base.atomic import StrPath, atomic_write
+from backpass.base.errors import DataError, Error
+from backpass.base.functions import Array
+from backpass.building.live_model import Built
 from backpass.compiler import pipeline
 from backpass.compiler.exporting import exported_module, inputs_read, prediction_only
 from backpass.compiler.ir.program import variables_of
 from backpass.export.onnx_file import onnx_bytes
 from backpass.export.weights import weights_bytes
-from backpass.runtime.atomic import StrPath, atomic_write
-from backpass.runtime.core.errors import DataError, Error
-from backpass.runtime.core.functions import Array
 from backpass.runtime.tables.encoding import Encoding
 
 FORMATS = (".py", ".onnx", ".safetensors")

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import Error
+from backpass.base.extras import needing
+from backpass.base.functions import Array
 from backpass.compiler.diagnostics import printable
 from backpass.compiler.exporting import inputs_read
 from backpass.compiler.ir.leaves import Uniform
@@ -15,9 +18,6 @@ from backpass.compiler.ir.node import topological
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.pipeline import Request
-from backpass.runtime.core.errors import Error
-from backpass.runtime.core.functions import Array
-from backpass.runtime.extras import needing
 
 # A protocol buffer holds less than 2 GiB. The rest is room for the graph.
 MOST_WEIGHTS = (2**31 - 2**24) // 4
@@ -33,7 +33,7 @@ def onnx_bytes(
         if (np.isfinite(value) & (np.abs(value) > np.finfo(np.float32).max)).any():
             raise Error(f"'{name}' is too large for the float32 of an ONNX file; a .py export keeps float64")
     with needing("onnx", "writing an ONNX file"):
-        from backpass.compiler.onnx_target.model import onnx_model
+        from backpass.compiler.targets.onnx.model import onnx_model
 
     read = inputs_read(derived)
     inputs = {name: node for name, node in derived.program.inputs.items() if name in read}

@@ -4,9 +4,9 @@ import os
 
 import safetensors.numpy
 
-from backpass.runtime.atomic import StrPath
-from backpass.runtime.core.errors import DataError, Error
-from backpass.runtime.core.functions import Array
+from backpass.base.atomic import StrPath
+from backpass.base.errors import DataError, Error
+from backpass.base.functions import Array
 from backpass.runtime.saved import METADATA_KEY, is_saved_model
 
 

@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from backpass import build
+from backpass.base.atomic import StrPath
+from backpass.base.errors import Error
+from backpass.building import build
 from backpass.compiler.pipeline import Request
-from backpass.intake import Data, Values, with_form_taken
+from backpass.data.intake import Data, Values, with_form_taken
 from backpass.model import Model
-from backpass.runtime.atomic import StrPath
-from backpass.runtime.core.errors import Error
 from backpass.runtime.devices import find_device
 from backpass.runtime.ranks.ending import failing_together
 from backpass.runtime.ranks.world import world

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from backpass import build
-from backpass.cache import answered_once
+from backpass.base.functions import Array
+from backpass.building import build
+from backpass.building.cache import answered_once
 from backpass.compiler import pipeline
-from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Compiled, Request
+from backpass.compiler.targets.opencl.profile import Tuning
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
 
@@ -32,7 +32,7 @@ class Build:
         spec = self.spec()
         if device.opencl is None:
             return spec, 1
-        from backpass.runtime.opencl.side_by_side import lanes_that_fit
+        from backpass.runtime.sweeps.side_by_side import lanes_that_fit
 
         turns = -(-runs // lanes_that_fit(spec, data, device.opencl))
         lanes = -(-runs // turns)

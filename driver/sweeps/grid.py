@@ -5,9 +5,9 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from backpass import build
-from backpass.arguments import whole_number
-from backpass.runtime.core.errors import Error
+from backpass.base.errors import Error
+from backpass.building import build
+from backpass.building.arguments import whole_number
 
 MOST_RUNS = 100_000
 

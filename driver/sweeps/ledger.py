@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from backpass.runtime.atomic import StrPath
-from backpass.runtime.core.errors import DataError, Error
-from backpass.runtime.core.functions import Array
+from backpass.base.atomic import StrPath
+from backpass.base.errors import DataError, Error
+from backpass.base.functions import Array
 from backpass.runtime.saved import SavedModel, read_saved, write_saved
 from backpass.sweeps.results import Goal, Row, RunResult
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from backpass.runtime.atomic import StrPath, check_writable
-from backpass.runtime.core.errors import Error
+from backpass.base.atomic import StrPath, check_writable
+from backpass.base.errors import Error
 from backpass.runtime.ranks.training import require_same
 from backpass.runtime.ranks.world import world
 from backpass.sweeps.ledger import Entry, Ledger, measures_all_rows
-from backpass.sweeps.training import Lane, Moment
+from backpass.sweeps.training import Moment, SweepRun
 
 SECONDS_BETWEEN_MEETINGS = 10.0
 SHARE_OF_TIME = 0.02
@@ -80,7 +80,7 @@ def _on_first_rank(work: Callable[[], object]) -> object:
 
 def _work(
     moments: Iterator[Moment], progress: Callable[[float], object] | None, until: float
-) -> tuple[list[Lane], bool, bool]:
+) -> tuple[list[SweepRun], bool, bool]:
     """Gives the runs under way, whether this rank is done, and whether it was interrupted."""
     for lanes, share_done in moments:
         try:

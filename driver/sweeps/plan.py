@@ -7,21 +7,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from backpass import build, tabular
-from backpass.arguments import split_settings
+from backpass.base.errors import Error
+from backpass.base.functions import Array
+from backpass.building import build
+from backpass.building.arguments import split_settings
+from backpass.building.sizes import sizes_from
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.open_sizes import SizesNeeded
-from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
-from backpass.intake import Data, arrays_of, validation_arrays
+from backpass.compiler.targets.opencl.profile import Tuning
+from backpass.data import tabular
+from backpass.data.intake import Data, arrays_of, validation_arrays
 from backpass.model import Model
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.errors import Error
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import small_slices
 from backpass.runtime.devices import Device
-from backpass.sizes import sizes_from
 from backpass.sweeps.builds import Build, builds_for
 from backpass.sweeps.ledger import Ledger
 from backpass.sweeps.training import Task

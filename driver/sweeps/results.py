@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from backpass.base.errors import TrainingError
 from backpass.model import Model
-from backpass.runtime.core.errors import TrainingError
 
 
 @dataclass(frozen=True)

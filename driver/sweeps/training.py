@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backpass.base.errors import TrainingError
+from backpass.base.functions import Array
 from backpass.base.names import WITHOUT_PENALTIES
-from backpass.built import make_engine
+from backpass.building.live_model import make_engine
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Engine
-from backpass.runtime.core.errors import TrainingError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state, on_host
 from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.devices import Device
-from backpass.runtime.lock_step import in_lock_step
+from backpass.runtime.sweeps.lock_step import in_lock_step
 from backpass.sweeps.builds import Build
 from backpass.sweeps.ledger import Ledger
 
@@ -33,7 +33,7 @@ class Task:
     settings: Mapping[str, Any]  # the loop's
 
 
-class Lane:
+class SweepRun:
     """One run in training."""
 
     def __init__(self, number: int, run: Run, task: Task, ledger: Ledger) -> None:
@@ -83,7 +83,7 @@ class Lane:
 class Moment(NamedTuple):
     """One at which the runs can be saved."""
 
-    under_way: list[Lane]
+    under_way: list[SweepRun]
     share_done: float
 
 
@@ -101,14 +101,15 @@ def train(tasks: list[Task], numbers: list[int], ledger: Ledger, device: Device)
             begun += len(states)
             with _engines(list(states.values()), device) as engines:
                 lanes = [
-                    Lane(number, Run(spec, each), task, ledger) for number, each in zip(states, engines, strict=True)
+                    SweepRun(number, Run(spec, each), task, ledger)
+                    for number, each in zip(states, engines, strict=True)
                 ]
                 while lanes := _advanced(lanes):
                     yield Moment(lanes, (begun - sum(1 - lane.share_done for lane in lanes)) / len(numbers))
             yield Moment([], begun / len(numbers))
 
 
-def _advanced(lanes: list[Lane]) -> list[Lane]:
+def _advanced(lanes: list[SweepRun]) -> list[SweepRun]:
     """Gives those that have not ended."""
     in_lock_step(lane.advance for lane in lanes)
     # With one idea of how long a step takes, all ask for the same rows next, and so share a launch.
@@ -133,8 +134,8 @@ def _engines(states: list[dict[str, Array]], device: Device) -> Iterator[list[En
     if len(states) == 1:
         yield [make_engine(device, states[0])]
         return
-    from backpass.runtime.opencl.side_by_side import LaneEngine, SideBySide
+    from backpass.runtime.sweeps.side_by_side import SideBySide, SweepEngine
 
     assert device.opencl
     with closing(SideBySide(device.opencl, len(states))) as shared:
-        yield [LaneEngine(state, shared, lane) for lane, state in enumerate(states)]
+        yield [SweepEngine(state, shared, lane) for lane, state in enumerate(states)]

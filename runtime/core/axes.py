@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, pairwise, permutations
 from operator import mul
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 
 MOST_ORDERS = 720
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 
 INITIAL_STREAM = 0
 PREDICTION_STREAM = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import DataError, closest
+from backpass.base.functions import Array
 from backpass.runtime.core.axes import require_axes_in_order
-from backpass.runtime.core.errors import DataError, closest
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import LazyArray, Rows, converted, small_slices
 from backpass.runtime.core.order import Subset, kept_and_held
 from backpass.runtime.core.rounding import may_round, require_variation_kept

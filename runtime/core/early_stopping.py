@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.engine import State
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.spec import Stage
 
 # Between fits a weight's own name holds its best value, and this prefix its latest.

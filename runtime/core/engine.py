@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from backpass.base.errors import DeviceError
+from backpass.base.functions import Array, SomeRows
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.core.functions import Array, SomeRows
 from backpass.runtime.core.order import Order
 from backpass.runtime.core.spec import Routine
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.core.engine import NumPyEngine
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.run import Run
 from backpass.runtime.core.spec import ModelSpec
 

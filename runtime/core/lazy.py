@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 
 # A piece that fits the cache is read from memory once, however many operations look at it.
 ELEMENTS_IN_CACHE = 2**16

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import CompileError, DataError, TrainingError
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.early_stopping import EarlyStopping
 from backpass.runtime.core.engine import Job, Sums
-from backpass.runtime.core.errors import CompileError, DataError, TrainingError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.order import Epoch, Order, row_order
 from backpass.runtime.core.run import Run, on_host, run_all_rows
 from backpass.runtime.core.spec import Stage

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import Error
+from backpass.base.functions import Array
 from backpass.runtime.core.dataset import checked_parameters
 from backpass.runtime.core.engine import Engine, NumPyEngine
-from backpass.runtime.core.errors import Error
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Trainer
 from backpass.runtime.core.run import Run, new_state
 from backpass.runtime.core.spec import ModelSpec

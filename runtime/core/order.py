@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 
 MOST_SHUFFLED_WHOLE = 2**17 - 1  # a prime, so that it is no multiple of a period in the data
 RUNS_IN_WINDOW = 2048

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.core.lazy import Rows, small_slices
 
 ROWS_SAMPLED = 32

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import DataError, TrainingError
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import FIRST_STAGE_STREAM, INITIAL_STREAM, PREDICTION_STREAM, Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Engine, Job, Sums, require_memory
-from backpass.runtime.core.errors import DataError, TrainingError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.spec import HostFunction, ModelSpec, Routine, Stage
 
 PREDICTED_AT_ONCE = 2**20  # elements of inputs and outputs

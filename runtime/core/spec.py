@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 
 #: Takes the state and a clock, and gives new arrays by name.
 HostFunction = Callable[..., dict[str, Array]]

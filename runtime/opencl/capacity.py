@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.base.errors import DeviceError
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 from backpass.runtime.opencl.kernels import Kernels
 
 # Of the memory that the model leaves. Validation data and the display need room too.

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pyopencl as cl
 
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 from backpass.runtime.opencl.queue import Queue, device_errors
 
 CHAINS = 12  # enough to hide each one's latency, and few enough for sixteen registers

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from backpass.base.errors import DeviceError
+from backpass.base.functions import Array
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Job, State
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import row_bytes
 from backpass.runtime.core.spec import Routine
 from backpass.runtime.opencl.capacity import Capacity
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 from backpass.runtime.opencl.job import Loaded, OpenCLJob
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.queue import Queue, device_errors

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import row_bytes
 from backpass.runtime.core.order import Order
 from backpass.runtime.opencl.queue import Queue

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pyopencl as cl
 
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Sums
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.order import Order
 from backpass.runtime.opencl.feeds import PieceFeed, WholeFeed
 from backpass.runtime.opencl.kernels import Kernels

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyopencl as cl
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 from backpass.runtime.opencl.queue import Queue
 
 

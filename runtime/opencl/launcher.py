@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 import pyopencl as cl
 
+from backpass.base.errors import DeviceError
 from backpass.runtime.core.clock import Clock
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.queue import Queue
 from backpass.runtime.opencl.team_size import TeamSize

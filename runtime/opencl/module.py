@@ -5,8 +5,8 @@ import sys
 
 from backpass.runtime.core.engine import Engine
 from backpass.runtime.core.module import Arrays, Module
-from backpass.runtime.opencl.choice import device_label, missing_gpus, named_device
-from backpass.runtime.opencl.discovery import OpenCLDevice, devices_of_all_drivers
+from backpass.runtime.opencl.drivers.choice import device_label, missing_gpus, named_device
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice, devices_of_all_drivers
 from backpass.runtime.opencl.engine import OpenCLEngine
 
 DRIVER_ADVICE = "the maker of your GPU or CPU has an OpenCL driver for it, and PoCL is one for any CPU"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.core.functions import Array
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.base.errors import DeviceError
+from backpass.base.functions import Array
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 from backpass.runtime.streaming import memory
 
 SMALLEST_BUFFER = 128  # OpenCL has no empty ones

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 from backpass.runtime.opencl.kernels import Kernels
 
 READ_AHEAD_BYTES = 2**18

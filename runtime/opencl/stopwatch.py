@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyopencl as cl
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 from backpass.runtime.opencl.job import Loaded
 from backpass.runtime.opencl.kernels import Kernels
 from backpass.runtime.opencl.launcher import Launcher

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from backpass.runtime.core.functions import Array
+    from backpass.base.functions import Array
 
 T = TypeVar("T")
 

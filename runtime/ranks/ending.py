@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from backpass.runtime.core.errors import Error
+from backpass.base.errors import Error
 from backpass.runtime.ranks.world import world
 
 SECONDS_FOR_THE_OTHERS = 15.0  # rank 0 may still be drawing a plot, or another building a kernel

@@ -11,7 +11,7 @@ from mpi4py.util import pkl5
 from backpass.runtime.ranks.collectives import T, World
 
 if TYPE_CHECKING:
-    from backpass.runtime.core.functions import Array
+    from backpass.base.functions import Array
     from backpass.runtime.ranks.window import Window
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import Clock
-from backpass.runtime.core.functions import Array
 from backpass.runtime.ranks.world import world
 
 

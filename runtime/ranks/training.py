@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from backpass.base.errors import Error
+from backpass.base.functions import Array
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import Engine, Job, Sums
-from backpass.runtime.core.errors import Error
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
 from backpass.runtime.core.spec import ModelSpec, Routine
 from backpass.runtime.ranks.rows import own_part
 from backpass.runtime.ranks.world import world
-from backpass.runtime.recovery import RecoveringTrainer
+from backpass.runtime.running.recovery import RecoveringTrainer
 
 ROWS_COMPARED = 16
 

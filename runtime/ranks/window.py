@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 from mpi4py import MPI
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 
 BACKING_FOLDER = "/dev/shm"
 BYTES_AT_ONCE = 2**17  # a sum is handed out while it is still in the cache

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from backpass.runtime.core.errors import Error
+from backpass.base.errors import Error
 from backpass.runtime.ranks.collectives import World
 from backpass.runtime.ranks.launch import ALONE, launched_ranks
 
@@ -16,7 +16,7 @@ def world() -> World:
     expected = launched_ranks()
     if expected == 1 or os.environ.get(ALONE, "0") not in ("", "0"):
         return World()
-    from backpass.runtime.extras import needing
+    from backpass.base.extras import needing
 
     try:
         with needing("mpi", f"running as one of {expected} ranks (or, {GO_ALONE})"):

@@ -10,8 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.core.lazy import LazyArray
 from backpass.runtime.streaming.scratch import ScratchFile
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 from backpass.runtime.core.lazy import LazyArray, Rows
 from backpass.runtime.streaming import memory
 from backpass.runtime.streaming.file_array import FileArray, OpenFile

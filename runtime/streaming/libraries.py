@@ -53,7 +53,7 @@ NUMPY = Library("NumPy", "numpy", 96 * MB, 64 * MB, 42 * MB, 0.1, ("OPENBLAS_NUM
 POLARS = Library("reading a table", "polars", 64 * MB, 160 * MB, 8 * MB, 0.1, ("POLARS_MAX_THREADS",))
 OPENCL = Library(
     "OpenCL",
-    "backpass.runtime.opencl.discovery",
+    "backpass.runtime.opencl.drivers.discovery",
     128 * MB,  # with a lower cap, PoCL aborts as it starts
     300 * MB,
     28 * MB,

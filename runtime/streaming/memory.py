@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from backpass.runtime.core.errors import DeviceError
+from backpass.base.errors import DeviceError
 
 MB = 2**20
 # Of the room that is left. The rest is for the model, its kernels' compiler and the validation rows.

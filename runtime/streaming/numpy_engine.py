@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from backpass.base.functions import Array
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.engine import NumPyEngine, StoredRows
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.order import Order
 
 if TYPE_CHECKING:

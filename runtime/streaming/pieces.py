@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from backpass.base.errors import DeviceError
+from backpass.base.functions import Array
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.core.functions import Array
 from backpass.runtime.core.lazy import LazyArray, Rows, copy_rows, row_bytes
 from backpass.runtime.core.order import Order, window_rows
 from backpass.runtime.streaming import memory

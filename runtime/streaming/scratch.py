@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 
 
 class ScratchFile:

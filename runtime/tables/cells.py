@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 
 #: Text without its padding, or a number that was stored as one. An empty cell is "".
 Cell = str | int | float

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 from backpass.runtime.streaming import memory
 from backpass.runtime.tables.encoding import Encoding, Form
 from backpass.runtime.tables.grid import PADDING, Grid, Keeper

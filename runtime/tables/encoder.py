@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.tables.cells import Cell
 from backpass.runtime.tables.encoding import Encoding, Field, Form, InputEncoding, Label
 from backpass.runtime.tables.spelling import (

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.tables.spelling import GAPS, NUMBER_GAPS, SHEET_ERROR, any_number
 
 #: None is the class of the empty cells, where they have one.

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 from backpass.runtime.tables.cells import Cells
 from backpass.runtime.tables.encoding import Field, Label
 from backpass.runtime.tables.spelling import any_number, quoted

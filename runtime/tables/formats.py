@@ -11,8 +11,8 @@ from typing import IO, cast
 import numpy as np
 import polars as pl
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.files import GZIP_MAGIC, ZIP_MAGIC
+from backpass.base.errors import DataError
+from backpass.base.magic import GZIP_MAGIC, ZIP_MAGIC
 from backpass.runtime.streaming import memory
 from backpass.runtime.tables.delimited import read_delimited
 from backpass.runtime.tables.encoding import Encoding, Form

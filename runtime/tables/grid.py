@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 import polars as pl
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 from backpass.runtime.streaming.scratch import ScratchFile
 from backpass.runtime.tables.cells import Cell, Cells, cells_of
 from backpass.runtime.tables.table import Piece

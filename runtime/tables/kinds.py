@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.tables.encoder import DAY
 from backpass.runtime.tables.encoding import Field, Label
 from backpass.runtime.tables.spelling import SYMBOLS, is_date, quoted, read_duration, read_number

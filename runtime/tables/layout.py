@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 from backpass.runtime.tables.encoding import Encoding, Form
 from backpass.runtime.tables.grid import Grid, Keeper
 from backpass.runtime.tables.spelling import SYMBOLS, any_number, counted, folded, is_date, quoted, read_duration

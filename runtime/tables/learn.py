@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.runtime.tables import kinds
 from backpass.runtime.tables.encoding import Encoding, Field, InputEncoding, Label
 from backpass.runtime.tables.spelling import counted, listed, loosened, quoted

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.extras import needing
+from backpass.base.errors import DataError
+from backpass.base.extras import needing
 from backpass.runtime.streaming import libraries
 from backpass.runtime.tables.encoding import Encoding, Form
 

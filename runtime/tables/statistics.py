@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from backpass.runtime.core.functions import Array
+from backpass.base.functions import Array
 from backpass.runtime.tables.encoder import measured
 from backpass.runtime.tables.encoding import Encoding, Field, Label
 from backpass.runtime.tables.kinds import counts

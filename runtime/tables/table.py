@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from backpass.runtime.core.errors import DataError, closest
-from backpass.runtime.core.functions import Array
+from backpass.base.errors import DataError, closest
+from backpass.base.functions import Array
 from backpass.runtime.tables.cells import Cell, Cells, cells_of
 from backpass.runtime.tables.encoding import Field, Form, Label
 from backpass.runtime.tables.spelling import GAPS, SHOWS_MARK, folded, quoted, read_date, read_duration, read_number

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetVisibleEnum
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 from backpass.runtime.tables.grid import PADDING, Grid
 from backpass.runtime.tables.spelling import quoted
 

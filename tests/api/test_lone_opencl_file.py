@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import backpass
-from backpass.build import generate
-from backpass.compiler.module import FOR_OPENCL
-from backpass.compiler.numpy_target.embedding import Unembeddable, runtime_for
+from backpass.building.build import generate
+from backpass.compiler.targets.embedding import Unembeddable, runtime_for
+from backpass.compiler.targets.module import FOR_OPENCL
 
 # Its names are those of the runtime's own definitions.
 SOURCE = """

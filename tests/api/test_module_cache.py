@@ -3,8 +3,8 @@
 import pytest
 
 import backpass
-from backpass import cache
-from backpass.runtime import disk_cache
+from backpass.base import disk_cache
+from backpass.building import cache
 
 SOURCE = "const c = 2\ninput x: real\noutput y = c * x"
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from tiny_energies import DEEP, RBM
 
 import backpass
-from backpass.gradcheck import gradcheck
+from backpass.checks.gradcheck import gradcheck
 
 PROGRAMS = {
     "a chain from a chain": """

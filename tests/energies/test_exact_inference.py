@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from tiny_energies import CLASSIFIER, DEEP, GAUSSIAN, KINDS, MIXED, RBM, SPELLINGS, slopes
 
 import backpass
-from backpass.gradcheck import gradcheck
+from backpass.checks.gradcheck import gradcheck
 
 # Spelling is settled before a back end sees the graph, so kernels for each one are built only in the full run.
 CASES = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from backpass.build import generate
+from backpass.building.build import generate
 
 LOG_ROOT = np.log(2 * np.pi) / 2
 COUPLED = """

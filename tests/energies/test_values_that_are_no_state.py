@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import backpass
-from backpass.build import generate
+from backpass.building.build import generate
 
 MODEL = """
 input x: real[3]

@@ -9,11 +9,11 @@ from example_cases import EXAMPLES, random_data
 from explained_models import each_model, source_of
 from printed_text import NAME, Reader
 
+from backpass.base.errors import Error
 from backpass.compiler import pipeline
 from backpass.compiler.explain.chapters import chapters
 from backpass.compiler.explain.readable import Drawn
 from backpass.compiler.ir.leaves import Counter, Input, Variable
-from backpass.runtime.core.errors import Error
 
 ROWS = 6
 

@@ -12,8 +12,8 @@ import backpass
 from backpass.compiler import ir
 from backpass.compiler.ir import elementwise, energy, exchange, leaves, loops, movement, reductions, tables
 from backpass.compiler.ir.node import Op
-from backpass.compiler.onnx_target.model import LEAVES_AND_LOOPS
-from backpass.compiler.onnx_target.rules import RULES
+from backpass.compiler.targets.onnx.model import LEAVES_AND_LOOPS
+from backpass.compiler.targets.onnx.rules import RULES
 
 # The examples that have outputs which draw, with those that do not.
 DETERMINISTIC = {"vae": ["mu"], "inpainting": []}

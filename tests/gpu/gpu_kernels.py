@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from backpass import build
-from backpass.compiler.opencl_target.profile import Profile
+from backpass.building import build
 from backpass.compiler.pipeline import Request, compile_source
+from backpass.compiler.targets.opencl.profile import Profile
 
 LARGE_GPU = Profile(workers=132, style="gpu", local_bytes=49152)  # as an H100
 SMALL_GPU = Profile(workers=8, style="gpu")

@@ -4,7 +4,8 @@ import pickle
 import sys
 from dataclasses import replace
 
-from backpass import build, selftest
+from backpass.building import build
+from backpass.checks import selftest
 from backpass.runtime.devices import find_device
 from backpass.runtime.opencl.queue import Queue
 

@@ -7,7 +7,7 @@ import pytest
 from gpu_kernels import LARGE_GPU, mlp_source, request_for, spec_for
 from outside_programs import program_path
 
-from backpass.selftest_models import CHECKS, Check
+from backpass.checks.selftest_models import CHECKS, Check
 
 TARGETS = {"nvptx64": ["--target=nvptx64-nvidia-nvcl"], "amdgcn": ["--target=amdgcn-amd-amdhsa", "-mcpu=gfx1030"]}
 WIDE = Check("wide", mlp_source((784, 1024, 1024, 10), 512))

@@ -9,14 +9,14 @@ import pyopencl as cl
 import pytest
 from gpu_kernels import LARGE_GPU, SMALL_GPU, mlp_source, request_for, spec_for
 
-from backpass.compiler.opencl_target.profile import Tuning
+from backpass.checks.selftest_models import BY_TILES, CHAINS, Check
 from backpass.compiler.pipeline import Request
+from backpass.compiler.targets.opencl.profile import Tuning
 from backpass.model import Model
 from backpass.runtime.core.clock import Clock
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.devices import find_device
 from backpass.runtime.opencl import launcher
-from backpass.selftest_models import BY_TILES, CHAINS, Check
 
 TINY = ((16, 32, 32, 3), 32)
 BENCHMARKS = [TINY, ((64, 128, 10), 64), ((784, 256, 128, 10), 32), ((784, 256, 128, 10), 128)]

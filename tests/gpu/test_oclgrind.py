@@ -13,9 +13,9 @@ from example_cases import each_example, random_data, small_consts
 from gpu_kernels import SMALL_GPU, request_for
 from outside_programs import program_path
 
-from backpass.compiler.opencl_target.profile import Profile, Tuning
+from backpass.checks.selftest_models import CHECKS, Check
 from backpass.compiler.pipeline import compile_source
-from backpass.selftest_models import CHECKS, Check
+from backpass.compiler.targets.opencl.profile import Profile, Tuning
 
 BY_NAME = {check.name: check for check in CHECKS}
 # Sizes that the examples write as plain numbers. The simulator is far too slow for them.

@@ -1,11 +1,11 @@
 from gpu_kernels import SMALL_GPU, request_for
 
-from backpass import selftest
+from backpass.checks import selftest
+from backpass.checks.selftest_models import CHECKS, Check
 from backpass.cli import main
 from backpass.compiler.ir import elementwise
 from backpass.compiler.pipeline import compile_source
 from backpass.runtime.opencl import launcher
-from backpass.selftest_models import CHECKS, Check
 
 
 def test_the_checks_use_every_function_and_kind_of_kernel():

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import backpass
+from backpass.base import functions
 from backpass.compiler import pipeline
 from backpass.compiler.ir.node import Node, topological
 from backpass.compiler.ir.reductions import Contract
-from backpass.runtime.core import functions
 
 
 def test_erf_is_right_to_the_last_digits():

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import backpass
-from backpass import build as building
+from backpass.building import build as building
 from backpass.compiler import limits
 from backpass.compiler.elaborate.expressions import Expressions
 

@@ -12,7 +12,7 @@ from PIL import Image
 import backpass
 from backpass.cli import checkpoints, main, tracking
 from backpass.pictures import write_curves
-from backpass.runtime.images import GAP
+from backpass.pictures.images import GAP
 from backpass.runtime.saved import read_saved
 
 SOURCE = """

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from backpass import build
-from backpass.compiler.opencl_target.profile import Profile
+from backpass.building import build
 from backpass.compiler.pipeline import Request, compile_source
+from backpass.compiler.targets.opencl.profile import Profile
 from backpass.runtime import devices
-from backpass.runtime.opencl import discovery
+from backpass.runtime.opencl.drivers import discovery
 from backpass.runtime.ranks import cores
 
 MODEL = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import backpass
-from backpass.runtime import recovery
+from backpass.runtime.running import recovery
 
 # While all is well, w is the number of steps taken. Step 8 is the second of epoch 3.
 COUNTING = """input x: real

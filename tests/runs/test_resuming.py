@@ -12,14 +12,14 @@ import pytest
 import safetensors.numpy
 
 import backpass
-from backpass import build as generator
+from backpass.building import build as generator
+from backpass.building.kept_tunings import remember
 from backpass.cli import checkpoints
-from backpass.compiler.opencl_target.profile import Tuning
 from backpass.compiler.pipeline import Request
+from backpass.compiler.targets.opencl.profile import Tuning
 from backpass.runtime.core import loop
 from backpass.runtime.devices import find_device
 from backpass.runtime.saved import read_saved
-from backpass.tuning import remember
 
 SOURCE = """\
 const rate = 0.05

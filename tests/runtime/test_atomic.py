@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from backpass.runtime.atomic import atomic_write, check_writable
+from backpass.base.atomic import atomic_write, check_writable
 
 
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyopencl as cl
 import pytest
 
+from backpass.base.errors import DeviceError
 from backpass.runtime import devices
-from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.devices import find_device
-from backpass.runtime.opencl import discovery
+from backpass.runtime.opencl.drivers import discovery
 
 uncached_find = find_device.__wrapped__
 

@@ -4,8 +4,8 @@ from importlib import metadata
 
 import pytest
 
-from backpass.runtime.extras import needing
-from backpass.runtime.shell import command_line
+from backpass.base.extras import needing
+from backpass.base.shell import command_line
 
 METADATA = """\
 Name: backpass

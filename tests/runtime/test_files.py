@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.files import DataSource, read_data
+from backpass.base.errors import DataError
+from backpass.data.files import DataSource, read_data
 
 IDX_CODES = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
 GRID = np.arange(6, dtype=np.int16).reshape(2, 3)

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from backpass.runtime.core.errors import DeviceError
-from backpass.runtime.opencl import install
-from backpass.runtime.opencl.loader import all_drivers_visible
+from backpass.base.errors import DeviceError
+from backpass.runtime.opencl.drivers import install
+from backpass.runtime.opencl.drivers.loader import all_drivers_visible
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="--install is for Linux")
 

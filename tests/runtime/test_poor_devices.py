@@ -10,7 +10,7 @@ import pytest
 
 import backpass
 from backpass.runtime.devices import find_device
-from backpass.runtime.opencl.discovery import RememberedDevice
+from backpass.runtime.opencl.drivers.discovery import RememberedDevice
 from backpass.runtime.opencl.feeds import PieceFeed
 
 NOISY = """

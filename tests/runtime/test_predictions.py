@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from backpass.runtime.core.errors import DataError
-from backpass.runtime.predictions import write_predictions
+from backpass.base.errors import DataError
+from backpass.data.predictions import write_predictions
 
 
 def test_csv_has_a_column_for_each_element(tmp_path):

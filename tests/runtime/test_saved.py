@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from backpass.runtime.core.errors import DataError
+from backpass.base.errors import DataError
 from backpass.runtime.saved import SavedModel, is_saved_model, read_saved, write_saved
 
 SAVED = SavedModel(

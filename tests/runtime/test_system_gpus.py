@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
+from backpass.base.errors import DeviceError
 from backpass.cli import main
-from backpass.runtime.core.errors import DeviceError
 from backpass.runtime.devices import find_device
-from backpass.runtime.opencl import discovery, install, system
-from backpass.runtime.opencl.loader import all_drivers_visible
-from backpass.runtime.opencl.system import AMD, INTEL, NVIDIA
+from backpass.runtime.opencl.drivers import discovery, install, system
+from backpass.runtime.opencl.drivers.loader import all_drivers_visible
+from backpass.runtime.opencl.drivers.system import AMD, INTEL, NVIDIA
 
 RENDER = "dev/dri/renderD128"
 VENDORS = "etc/OpenCL/vendors"

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from backpass.runtime.opencl import caches
+from backpass.runtime.opencl.drivers import caches
 
 CACHES = ("BACKPASS_CACHE", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "PYOPENCL_NO_CACHE")
 

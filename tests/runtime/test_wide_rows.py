@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from backpass.runtime.opencl.discovery import OpenCLDevice
+from backpass.runtime.opencl.drivers.discovery import OpenCLDevice
 from backpass.runtime.opencl.queue import Queue
 
 SIDE = 2100

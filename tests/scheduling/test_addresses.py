@@ -7,8 +7,8 @@ import pyopencl as cl
 import pytest
 
 from backpass.compiler.ir.index import Index
-from backpass.compiler.opencl_target.profile import Profile
 from backpass.compiler.pipeline import Request, compile_source
+from backpass.compiler.targets.opencl.profile import Profile
 from backpass.runtime.devices import find_device
 
 

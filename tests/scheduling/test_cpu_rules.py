@@ -5,10 +5,10 @@ import pytest
 
 import backpass
 from backpass.compiler import pipeline
-from backpass.compiler.opencl_target.code.emit import opencl_code
-from backpass.compiler.opencl_target.phases.expressions import ROWS
-from backpass.compiler.opencl_target.profile import Machine, Profile
-from backpass.compiler.opencl_target.schedule import schedule
+from backpass.compiler.targets.opencl.code.emit import opencl_code
+from backpass.compiler.targets.opencl.phases.expressions import ROWS
+from backpass.compiler.targets.opencl.profile import Machine, Profile
+from backpass.compiler.targets.opencl.schedule import schedule
 
 TWO_CORES = Profile(vector_bytes=64, workers=2)
 TEXTBOOK_ADAM = """
@@ -44,7 +44,7 @@ def kernel_text(source):
 def trains_like_numpy(monkeypatch):
     def check(source, rows, profile=TWO_CORES):
         reference, random = backpass.compile(source, device="numpy"), np.random.default_rng(0)
-        monkeypatch.setattr("backpass.build.profile_of", lambda *_: profile)
+        monkeypatch.setattr("backpass.building.build.profile_of", lambda *_: profile)
         model, width = backpass.compile(source, device="opencl"), int(reference.inputs["x"][5:-1])
         data = {"x": random.normal(size=(rows, width)).clip(0), "y": random.integers(3, size=rows)}
         losses = [[entry["loss"] for entry in each.fit(data, epochs=2)] for each in (model, reference)]

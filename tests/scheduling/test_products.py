@@ -7,8 +7,8 @@ from other_processors import builder_for, share_at_random
 
 import backpass
 from backpass.compiler import pipeline
-from backpass.compiler.opencl_target.profile import Machine, Profile
-from backpass.compiler.opencl_target.schedule import schedule
+from backpass.compiler.targets.opencl.profile import Machine, Profile
+from backpass.compiler.targets.opencl.schedule import schedule
 
 H100 = Profile(workers=132, style="gpu", local_bytes=49152)
 TWO_CORES = Profile(vector_bytes=64, workers=2)
@@ -109,7 +109,7 @@ def test_a_softmax_over_heads_and_queries_stays_in_one_block(profile, monkeypatc
     reductions = [task for task in wave if task.phase.shape == (4, 128)]
     assert len(reductions) >= 2 and reductions[0].strip and reductions[0].strip is reductions[1].strip
     reference, data = build_reference(source), {"x": np.random.default_rng(0).normal(size=(3, 128, 128))}
-    monkeypatch.setattr("backpass.build.profile_of", lambda *_: profile)
+    monkeypatch.setattr("backpass.building.build.profile_of", lambda *_: profile)
     losses = [each.fit(data, epochs=2)[-1]["loss"] for each in (backpass.compile(source, device="opencl"), reference)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)
 

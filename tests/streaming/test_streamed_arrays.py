@@ -11,9 +11,9 @@ import pytest
 
 import backpass
 from backpass.cli import main
+from backpass.data.files import DataSource, read_data
 from backpass.runtime.core import run
 from backpass.runtime.core.lazy import LazyArray
-from backpass.runtime.files import DataSource, read_data
 from backpass.runtime.streaming import memory
 from backpass.runtime.streaming.file_array import FileArray, OpenFile
 from backpass.runtime.streaming.holding import lazy_if_large

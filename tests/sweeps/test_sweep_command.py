@@ -15,7 +15,7 @@ from sweep_models import LINE, rows
 
 import backpass
 from backpass.cli import main
-from backpass.sweeps.training import Lane
+from backpass.sweeps.training import SweepRun
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMMAND = ["sweep", "line.nn", "--data", "rows.npz", "--grid", "lr=0.01,0.05,1e6", "--seeds", "3", "--device", "numpy"]
@@ -42,13 +42,13 @@ def test_the_best_model_of_a_table_predicts_labels_and_trains_on(capsys):
 
 
 def interrupted_sweep(output):
-    def interrupted(lane, advance=Lane.advance):
+    def interrupted(lane, advance=SweepRun.advance):
         if lane.number == 1:
             signal.raise_signal(signal.SIGINT)
         advance(lane)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Lane, "advance", interrupted)
+        patch.setattr(SweepRun, "advance", interrupted)
         assert main([*COMMAND, "-o", output]) == 130
 
 

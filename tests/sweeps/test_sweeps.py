@@ -13,10 +13,10 @@ from backpass.compiler.pipeline import Request
 from backpass.runtime.core.engine import NumPyEngine
 from backpass.runtime.core.order import kept_and_held
 from backpass.runtime.devices import find_device
-from backpass.runtime.opencl import side_by_side
 from backpass.runtime.opencl.launcher import Launcher
 from backpass.runtime.saved import read_saved
 from backpass.runtime.streaming import memory
+from backpass.runtime.sweeps import side_by_side
 from backpass.sweeps import meetings
 
 DATA, VALID = rows(), rows(11, seed=1)

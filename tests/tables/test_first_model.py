@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 
-from backpass.table_model import table_model
+from backpass.first_model.network import table_model
 
 
 def source(task, rows):

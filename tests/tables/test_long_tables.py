@@ -9,8 +9,8 @@ import pytest
 from test_table_forms import FORMS
 
 import backpass
-from backpass import tabular
 from backpass.cli import main
+from backpass.data import tabular
 from backpass.runtime.core import run
 from backpass.runtime.streaming import memory
 from backpass.runtime.tables import delimited, formats

@@ -10,7 +10,7 @@ import pytest
 import xlsxwriter
 
 import backpass
-from backpass.runtime.files import DataSource
+from backpass.data.files import DataSource
 from backpass.runtime.tables import kinds
 from backpass.runtime.tables.sources import TableSource
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from backpass import build as generator
+from backpass.building import build as generator
 
 TABLES = """
 const words = 11

@@ -1,0 +1,1 @@
+"""The back ends, and the Python module around their code."""

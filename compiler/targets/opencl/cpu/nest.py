@@ -1,0 +1,187 @@
+"""The loops around a phase's statements.
+
+`b0, b1...` run along the batch group, `i` and `j` count the tiles along M and N, `m` and `v` are the element and the
+vector within a tile, and `k0, k1... k` run through the terms.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from backpass.compiler.ir.index import Index
+from backpass.compiler.targets.opencl.code.lines import Lines
+from backpass.compiler.targets.opencl.code.statements import Point, Statements
+from backpass.compiler.targets.opencl.cpu.loops import Group, Loops, steps_in
+from backpass.compiler.targets.opencl.cpu.sums import RUN, Summing
+from backpass.compiler.targets.opencl.cpu.vectors import VectorStatements
+from backpass.compiler.targets.opencl.phases.expressions import ROWS
+from backpass.compiler.targets.opencl.phases.phase import Phase
+from backpass.compiler.targets.opencl.planning.memory import Memory
+from backpass.compiler.targets.opencl.planning.tasks import Task
+from backpass.compiler.targets.opencl.profile import Machine, ceil_div
+
+Counters = Mapping[int, Index]
+
+
+class Corner(NamedTuple):
+    """Of a tile."""
+
+    batch: Counters
+    m: Index
+    n: Index
+
+
+@dataclass(frozen=True)
+class Nest:
+    loops: Loops
+    tile: tuple[int, int]
+    summing: Summing
+    memory: Memory
+    code: Lines
+
+    @property
+    def task(self) -> Task:
+        return self.loops.space.task
+
+    @property
+    def phase(self) -> Phase:
+        return self.task.phase
+
+    @property
+    def machine(self) -> Machine:
+        return self.loops.space.machine
+
+    def statements(self, lanes_axis: int | None) -> Statements:
+        return (Statements if lanes_axis is None else VectorStatements)(
+            self.phase, self.memory, self.machine, self.code
+        )
+
+    def point(self, counters: Counters, lanes_axis: int | None) -> Point:
+        """From counters that start at this call's own range, and count whole vectors along `lanes_axis`."""
+        at, valid, lanes, cut = dict(counters), "", self.machine.lanes, self.loops.space.cut
+        if lanes_axis is not None:
+            valid = self.valid(lanes_axis, at[lanes_axis])
+            at[lanes_axis] = at[lanes_axis] * lanes + Index.variable("lane", lanes)
+        if cut is not None and cut in at:
+            firsts = ceil_div(self.phase.extents[cut] - min(self.loops.space.lengths(cut)), self.task.granule) + 1
+            at[cut] += Index.variable("own", firsts) * self.task.granule
+        return Point(at, valid)
+
+    def in_tile(self, corner: Corner, m: int, v: int) -> dict[int, Index]:
+        loops = self.loops
+        down, across = loops.m.inside(corner.m, self.tile[0], m), loops.n.inside(corner.n, self.tile[1], v)
+        return {**corner.batch, **loops.m.point(down), **loops.n.point(across)}
+
+    def valid(self, axis: int, vector: Index) -> str:
+        """How many lanes of this vector lie inside the axis."""
+        lanes, here = self.machine.lanes, self.loops.space.group([axis]).here
+        if axis != ROWS and self.phase.extents[axis] % lanes == 0:
+            return str(lanes)
+        if here.isdigit() and not vector.terms:
+            return str(min(lanes, int(here) - vector.offset * lanes))
+        return f"min(LANES, {here} - ({vector * lanes}))"
+
+    def enter_range(self) -> None:
+        """Along the axis that is cut, a call has `owned` elements, after `own` granules."""
+        task, cut = self.task, self.loops.space.cut
+        if cut is None:
+            return
+        length, granule = self.phase.extents[cut], task.granule
+        own, after = (f"SHARE({ceil_div(length, granule)}, {part})" for part in ("part", "part + 1"))
+        own, end = (own, f"min({after} * {granule}, {length})") if task.axis == cut else ("0", str(length))
+        if not task.strip:
+            self.code.add(f"const int own = {own}, owned = {end} - own * {granule};")
+            return
+        own += f" + piece * {task.strip.length // granule}"
+        self.code.add(f"const int own = {own}, owned = min({end} - own * {granule}, {task.strip.length});")
+        self.code.add("if (owned <= 0) return;")
+
+    @contextmanager
+    def each_block(self) -> Iterator[None]:
+        own = "SHARE(now->blocks, part)", "SHARE(now->blocks, part + 1)"
+        first, after = own if self.task.axis == ROWS else (0, "now->blocks")
+        with self.code.block(f"for (int each = {first}; each < {after}; each++)"):
+            self.code.add("ENTER_BLOCK(each)")
+            yield
+
+    @contextmanager
+    def tiles(self) -> Iterator[Corner]:
+        """N is outside M, so that each panel of a weight is used while it is cached."""
+        loops, code, is_dealt = self.loops, self.code, self.task.split == "tiles"
+        levels = {f"b{number}": (group, 1) for number, group in enumerate(loops.batch)}
+        levels |= {"j": (loops.n, self.tile[1]), "i": (loops.m, self.tile[0])}
+        counts = {name: ceil_div(group.most, step) for name, (group, step) in levels.items()}
+        dealt = {name: counts[name] for name, (group, _) in levels.items() if is_dealt and ROWS not in group.axes}
+        with ExitStack() as stack:
+            if is_dealt:
+                stack.enter_context(self._dealt(dealt))
+            for name, (group, step) in levels.items():
+                if ROWS in group.axes and self.task.split == "ranges":
+                    stack.enter_context(self.each_block())
+                if name not in dealt:
+                    stack.enter_context(code.loop(name, counts[name], steps_in(group.here, step)))
+            *batch, n, m = (Index.variable(name, counts[name]) * step for name, (_, step) in levels.items())
+            yield Corner({group.axes[0]: index for group, index in zip(loops.batch, batch, strict=True)}, m, n)
+
+    @contextmanager
+    def _dealt(self, counts: dict[str, int]) -> Iterator[None]:
+        """A loop over this part's share of the tiles of all blocks."""
+        code, batched = self.code, self.phase.batched
+        total = inner = math.prod(counts.values())
+        first, last = (f"SHARE({total}{' * now->blocks' * batched}, {part})" for part in ("part", "part + 1"))
+        with code.block(f"for (int u = {first}, last = {last}; u < last; u++)"):
+            code.add(f"const int t = u{' / now->blocks' * batched};")
+            for name, count in counts.items():
+                inner //= count
+                if count > 1:
+                    code.add(f"const int {name} = t / {inner} % {count};")
+            if batched:
+                code.add("ENTER_BLOCK(u % now->blocks)")
+            yield
+
+    @contextmanager
+    def outer_terms(self) -> Iterator[dict[int, Index]]:
+        """The loops of a reduction that lie around its last group's."""
+        counters: dict[int, Index] = {}
+        with ExitStack() as stack:
+            if ROWS in self.phase.reduced_axes:
+                stack.enter_context(self.each_block())
+            for number, group in enumerate(self.loops.k[:-1]):
+                counters |= group.point(stack.enter_context(self.code.loop(f"k{number}", group.most, group.here)))
+            yield counters
+
+    @contextmanager
+    def terms(self, run: AbstractContextManager[None] | None = None) -> Iterator[dict[int, Index]]:
+        """Each term of the reduction. `run` goes around all of a short one's, or around each run of a long one's."""
+        assert self.phase.reduction
+        group, name, start = self.loops.k[-1] if self.loops.k else Group(), "k", Index()
+        in_runs = run and self.summing is not Summing.PLAIN
+        with ExitStack() as stack:
+            if run and not in_runs:
+                stack.enter_context(run)
+            counters = stack.enter_context(self.outer_terms())
+            if run and in_runs:
+                start, group = stack.enter_context(self.pieces(f"{name}_run", group, RUN))
+                stack.enter_context(run)
+            # An axis that an operand has in panels gets two loops, which need no division.
+            axes = [axis for axis in group.axes if len(group.axes) == 1 and axis != self.task.lanes.summed]
+            if any(self.memory.lies_along(operand, axis) for operand in self.phase.reduction.operands for axis in axes):
+                first, group = stack.enter_context(self.pieces(f"{name}_panel", group, self.machine.widest_panel))
+                start += first
+            if self.phase.is_product:
+                stack.enter_context(self.code.hot_loop(name))
+            yield counters | group.point(start + stack.enter_context(self.code.loop(name, group.most, group.here)))
+
+    @contextmanager
+    def pieces(self, name: str, group: Group, size: int) -> Iterator[tuple[Index, Group]]:
+        """A loop over pieces of a group: where each starts, and the piece as a group."""
+        if group.most <= size:
+            yield Index(), group
+            return
+        with self.code.loop(name, ceil_div(group.most, size), steps_in(group.here, size)) as number:
+            lengths = {n for length in group.lengths for n in (min(length, size), length % size) if n}
+            is_even = lengths == {size} and (ROWS not in group.axes or math.prod(group.inner) % size == 0)
+            here = str(size) if is_even else f"min({size}, {group.here} - {number * size})"
+            yield number * size, Group(group.axes, group.inner, tuple(lengths), here)

@@ -1,0 +1,194 @@
+"""Decides which values are recomputed where they are used, which share a loop, and which reach memory."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from backpass.compiler.ir.leaves import Variable
+from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
+from backpass.compiler.ir.movement import Indexed, MaskedView, Reshape, Scatter, View
+from backpass.compiler.ir.node import Node, Op, topological, users_of
+from backpass.compiler.ir.reductions import Contract
+from backpass.compiler.targets.opencl.lowering.primitives import Copy, copy, destination, is_exchanged, squeezed
+from backpass.compiler.targets.opencl.phases.expressions import is_immediate
+from backpass.compiler.targets.opencl.phases.phase import REDUCTIONS, Phase, traced
+
+DEEPEST_INLINING = 32
+LEVELS_PER_EXCHANGE = 2**32
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A phase, while values may still join it."""
+
+    order: tuple[int, ...]  # every draft that this one reads has a lower one
+    loop: Loop | None
+    nodes: list[Node] = field(default_factory=list)
+    reads: dict[Node, bool] = field(default_factory=dict)  # and whether only at the element being computed
+
+
+def fuse(results: list[Node], most_rows: int | None) -> list[Phase]:
+    """Phases, in an order in which they can run."""
+    nodes = topological(results)
+    loops = Loops(nodes)
+    grouping = _Grouping(_placed(nodes, loops))
+    for node in loops.outer_order(results):
+        if loop := loops.ending_in(node):
+            grouping.add_loop(loop, node)
+        else:
+            grouping.add(node)
+    drafts: list[_Draft] = []
+    for loop, run in groupby(sorted(grouping.phases, key=lambda draft: draft.order), lambda draft: draft.loop):
+        together = list(run)
+        drafts += _with_safe_writes(together, Carried) if loop else together
+    drafts = _with_safe_writes(drafts, Variable)
+    kept = {node for draft in drafts for node in (*draft.reads, *filter(_is_result, draft.nodes))}
+    return [traced(draft.nodes, kept, draft.reads, draft.loop, most_rows) for draft in drafts]
+
+
+def _is_result(node: Node) -> bool:
+    return destination(node) is not None or (isinstance(node.op, Copy) and node.op.output is not None)
+
+
+def _domain(node: Node) -> Hashable:
+    return node.batched, squeezed(node.shape)
+
+
+def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
+    """The values that belong to one phase. Any other is worked out inside its only user, each element once."""
+    users = users_of(nodes)
+    repeated: set[Node] = set()
+    views = {node for node in nodes if isinstance(node.op, View)}
+    operands: set[Node] = set()  # that only products read
+    for node in reversed(nodes):
+        if users[node] and all(isinstance(user.op, Contract) or _passes_on(user, operands) for user in users[node]):
+            operands.add(node)
+            views |= {node} if isinstance(node.op, MaskedView) else set()
+        if len(users[node]) > 1 or any(
+            _rereads(user, node)
+            or (user in repeated and user in views)
+            or (user in loops.inside and node not in loops.inside)
+            for user in users[node]
+        ):
+            repeated.add(node)
+    placed: set[Node] = set()
+    depth: dict[Node, int] = {}
+    for node in nodes:
+        depth[node] = 1 + max((depth[arg] for arg in node.args if arg not in placed), default=0)
+        kept_anyway = isinstance(node.op, (*REDUCTIONS, Copy, Final)) or depth[node] > DEEPEST_INLINING
+        if node.args and (kept_anyway or (node in repeated and node not in views)):
+            placed.add(node)
+    return placed
+
+
+def _passes_on(user: Node, operands: set[Node]) -> bool:
+    return user in operands and isinstance(user.op, View) and not isinstance(user.op, Indexed)
+
+
+def _rereads(user: Node, node: Node) -> bool:
+    if isinstance(user.op, Contract) or (isinstance(user.op, Indexed) and node is user.args[-1]):
+        return True
+    over_batch = user.batched or isinstance(user.op, REDUCTIONS) and any(arg.batched for arg in user.args)
+    return (over_batch and not node.batched) or (user.size > node.size and not isinstance(user.op, REDUCTIONS))
+
+
+class _Grouping:
+    def __init__(self, placed: set[Node]) -> None:
+        self.placed = placed
+        self.phases: list[_Draft] = []
+        self.phase_of: dict[Node, _Draft] = {}
+        self.siblings: dict[Hashable, _Draft] = {}
+        self.loop: Loop | None = None
+        self.loop_order: tuple[int, ...] = ()
+        self.ends: dict[Loop, _Draft] = {}
+
+    def add_loop(self, loop: Loop, final: Node) -> None:
+        """A loop's phases stay together, after all so far."""
+        if loop not in self.ends:
+            self.loop, self.loop_order = loop, (max(phase.order[0] for phase in self.phases) + 1, len(self.phases))
+            for node in loop.body:
+                self.add(node)
+            self.loop, self.loop_order, self.ends[loop] = None, (), self.phases[-1]
+        self.phase_of[final] = self.ends[loop]
+
+    def add(self, node: Node) -> None:
+        if node not in self.placed:
+            return
+        reads = self._reads(node)
+        phase = self._home(node, reads)
+        phase.nodes.append(node)
+        self.phase_of[node] = phase
+        for source, in_step in reads.items():
+            if self.phase_of.get(source) is not phase:
+                phase.reads[source] = in_step and phase.reads.get(source, True)
+
+    def _reads(self, root: Node) -> dict[Node, bool]:
+        reads: dict[Node, bool] = {}
+        stack = [(root, not isinstance(root.op, REDUCTIONS))]
+        while stack:
+            node, in_step = stack.pop()
+            in_step = in_step and _domain(node) == _domain(root)
+            if node is not root and (node in self.placed or not node.args):
+                if not is_immediate(node):
+                    reads[node] = in_step and reads.get(node, True)
+            else:
+                in_step = in_step and (isinstance(node.op, Reshape) or not isinstance(node.op, View | MaskedView))
+                stack += [(arg, in_step) for arg in reversed(node.args)]
+        return reads
+
+    def _home(self, node: Node, reads: dict[Node, bool]) -> _Draft:
+        latest = max((self.phase_of[n] for n in reads if n in self.phase_of), key=lambda p: p.order, default=None)
+        latest = None if latest and self.loop and latest.loop is not self.loop else latest
+        level = latest.order[len(self.loop_order)] + 1 if latest else 0
+        # What reads a sum over the ranks comes after all that can do without it, so one exchange serves many sums.
+        rounds = [self.phase_of[n].order[0] // LEVELS_PER_EXCHANGE + 1 for n in reads if is_exchanged(n)]
+        if not self.loop and (after := max(rounds, default=0) * LEVELS_PER_EXCHANGE) > level:
+            latest, level = None, after
+        if isinstance(node.op, REDUCTIONS):
+            return self._new(level)
+        # An epilogue: all else that it reads is ready before the latest phase starts.
+        open_ended = latest and latest.loop is self.loop and not isinstance(latest.nodes[0].op, Scatter)
+        if latest and open_ended and all(in_step for n, in_step in reads.items() if self.phase_of.get(n) is latest):
+            return latest
+        # Values that are ready at the same time share a loop if they read the same array, or are mere scalars.
+        shared: list[Node | None] = [n for n, in_step in reads.items() if in_step] if squeezed(node.shape) else [None]
+        keys = [(self.loop, level, _domain(node), source) for source in shared]
+        phase = next((self.siblings[key] for key in keys if key in self.siblings), None) or self._new(level)
+        self.siblings |= dict.fromkeys(keys, phase)
+        return phase
+
+    def _new(self, level: int) -> _Draft:
+        self.phases.append(_Draft((*self.loop_order, level, len(self.phases)), self.loop))
+        return self.phases[-1]
+
+
+def _with_safe_writes(phases: list[_Draft], kind: type[Variable | Carried]) -> list[_Draft]:
+    """A value is overwritten in place if nothing reads the old one later, and through a temporary otherwise."""
+    needed = {node for phase in phases for node in phase.reads}
+
+    def can_wait(phase: _Draft) -> bool:
+        feeds_loop = any(isinstance(node.op, Copy) and isinstance(node.op.into, Carried) for node in phase.nodes)
+        return not any(node in needed for node in phase.nodes) and (kind is Carried or not (phase.loop or feeds_loop))
+
+    # Rows are put in a table last of all: there is no temporary that they could go through.
+    phases = sorted(
+        phases,
+        key=lambda phase: (
+            can_wait(phase),
+            not isinstance(phase.nodes[0].op, Copy) and bool(destination(phase.nodes[0])),
+        ),
+    )
+    last_reader: dict[Op, tuple[int, bool]] = {}
+    for position, phase in enumerate(phases):
+        last_reader |= {
+            node.op: (position, in_step) for node, in_step in phase.reads.items() if isinstance(node.op, kind)
+        }
+    late: list[_Draft] = []
+    for position, phase in enumerate(phases):
+        for slot, node in enumerate(phase.nodes):
+            if isinstance(node.op, Copy) and isinstance(node.op.into, kind):
+                reader, in_step = last_reader.get(node.op.into, (-1, True))
+                if reader > position or (reader == position and not in_step):
+                    phase.nodes[slot] = temporary = copy(node.args[0], Copy(for_each_row=node.batched))
+                    late.append(_Draft((), phase.loop, [node.with_args([temporary])], {temporary: True}))
+    return phases + late

@@ -1,0 +1,1 @@
+"""Checks of derived gradients, and of a device."""

@@ -1,0 +1,1 @@
+"""Reads users' files and tables into a model's inputs, and writes its predictions."""

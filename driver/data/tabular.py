@@ -1,0 +1,212 @@
+"""Joins a model to tables: what its inputs ask of one, and which outputs are in its labels."""
+
+import math
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from backpass.base.errors import CompileError
+from backpass.base.functions import Array
+from backpass.building import build
+from backpass.compiler import pipeline
+from backpass.compiler.open_sizes import OpenInput, SizesNeeded
+from backpass.compiler.pipeline import Request
+from backpass.runtime.core.lazy import Rows
+from backpass.runtime.core.order import kept_and_held
+from backpass.runtime.streaming import memory
+from backpass.runtime.streaming.file_array import ArrayWriter
+from backpass.runtime.streaming.holding import mapped_if_small
+from backpass.runtime.tables.encoding import Encoding
+from backpass.runtime.tables.sources import TableSource, is_table
+
+if TYPE_CHECKING:
+    from backpass.compiler.ir.node import Node
+    from backpass.runtime.tables.encoder import Encoder
+    from backpass.runtime.tables.learn import Declared
+    from backpass.runtime.tables.table import Table
+
+VALUES_AT_ONCE = 2**22
+
+
+@dataclass
+class Training:
+    """What decides the rows that a first table holds out. A sweep has several seeds, and several sets of constants."""
+
+    seeds: Sequence[int]
+    is_validated: bool  # by other data, so that none are held out
+    settings: Mapping[str, Any]
+    consts: Sequence[Mapping[str, str]] = field(default_factory=lambda: [{}])
+
+
+def tell(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def rows(
+    request: Request,
+    data: Any,
+    encoding: Encoding | None,
+    wanted: Collection[str] | None = None,
+    training: Training | None = None,
+) -> tuple[Mapping[str, Any], Encoding | None]:
+    """The data as arrays, and the encoding, which a table decides if there is none yet.
+
+    `wanted` names the inputs of a prediction, which keeps every row.
+    """
+    if not is_table(data):
+        return data, encoding
+    from backpass.runtime.tables import summary
+    from backpass.runtime.tables.encoder import Encoder
+
+    source = data if isinstance(data, TableSource) else TableSource(data)
+    if (key := None if wanted is None else frozenset(wanted)) not in source.encoded:
+        table = source.open(encoding, keeps_rows=wanted is not None)
+        if encoding is None:
+            encoding = _learned(request, table, wanted, training)
+            tell("\n".join(summary.first_table(table, encoding)))
+        encoder = Encoder(table, encoding, request.dtype, wanted)
+        source.encoded[key] = _arrays(encoder), encoding
+        for line in summary.remarks(encoder):
+            tell(line)
+    return source.encoded[key]
+
+
+def _arrays(encoder: "Encoder") -> dict[str, Rows]:
+    """In memory if they fit, and otherwise in temporary files."""
+    table, width = encoder.table, 1 + sum(encoder.encoding.inputs[name].width for name in encoder.sources)
+    if len(table.pieces) == 1 and memory.fits(table.rows * width * np.dtype(encoder.dtype).itemsize):
+        [arrays] = encoder.pieces(table.rows + 1)
+        return dict(arrays)
+    writers = {name: ArrayWriter() for name in encoder.sources}
+    for piece in encoder.pieces(max(VALUES_AT_ONCE // width, 1)):
+        for name, array in piece.items():
+            writers[name].append(array)
+    return mapped_if_small({name: writer.finished() for name, writer in writers.items()})
+
+
+def _learned(request: Request, table: "Table", wanted: Collection[str] | None, training: Training | None) -> Encoding:
+    from backpass.compiler.ir.program import inputs_of
+    from backpass.runtime.tables.learn import learn
+    from backpass.runtime.tables.statistics import measure
+
+    inputs = [each for each in _declared(request) if wanted is None or each.name in wanted or _is_in(table, each)]
+    encoding, usable = learn(table, inputs, tell)
+    share, features = 0.0, set[str]()
+    if training:
+        one_row = {
+            name: np.full((1, each.width), len(encoding.labels.get(each.mapping or "", "0")) - 1)
+            for name, each in encoding.inputs.items()
+        }
+        for consts in training.consts:
+            sized = replace(request, consts={**request.consts, **consts})
+            program = pipeline.elaborated(sized := replace(sized, consts=build.with_sizes(sized, one_row)))
+            if (holdout := training.settings.get("holdout")) is not None:
+                settings = {stage.name: build.as_sources({"holdout": holdout}) for stage in program.stages}
+                program = pipeline.elaborated(replace(sized, settings=settings))
+            share = max([share, *(stage.holdout for stage in program.stages if not training.is_validated)])
+            features |= {key.partition("/")[0] for key in inputs_of(*program.outputs.values())}
+    seeds = training.seeds if training and share else []
+    trained = _trained_on(usable, share, seeds)
+    has_common_rows = any(some.any() for some in trained)
+    measure(
+        table, encoding, trained if has_common_rows else _trained_on(usable, share, seeds[:1]), features, request.dtype
+    )
+    if not has_common_rows:
+        _unfill_gaps(table, encoding)
+    return encoding
+
+
+def _trained_on(usable: list[Array], share: float, seeds: Sequence[int]) -> list[Array]:
+    """Of each piece, the usable rows that no seed holds out."""
+    rows = np.concatenate(usable)
+    trained = np.ones(count := int(rows.sum()), bool)
+    for seed in seeds if count > 1 else ():
+        held = kept_and_held(count, share, seed)[1]
+        trained &= np.resize(~np.isin(np.arange(held.period), held.pattern), count)
+    rows[rows.copy()] = trained
+    return np.split(rows, np.cumsum([len(some) for some in usable])[:-1])
+
+
+def _unfill_gaps(table: "Table", encoding: Encoding) -> None:
+    """Every row is held out by some run of a sweep, so a fill that would be trained on can come from none."""
+    for each in (each for each in encoding.inputs.values() if not (each.single or each.optional or each.mapping)):
+        for one in (one for one in each.fields if one.categories is None):
+            if not all(part.has_value(one).all() for part in table.column(one.column).parts()):
+                one.fill = 0
+                advice = "for a mean, give --valid or fewer seeds"
+                tell(f"warning: each row is held out by some seed, so the gaps of '{one.column}' get 0; {advice}")
+
+
+def _is_in(table: "Table", each: "Declared") -> bool:
+    return each.rest or all(table.find(key) for key in each.columns or (each.name,))
+
+
+def _declared(request: Request) -> list["Declared"]:
+    from backpass.compiler.syntax import tree
+    from backpass.compiler.syntax.qualifiers import read_qualifiers
+    from backpass.runtime.tables.learn import Declared
+
+    try:
+        types: dict[str, OpenInput] = {}
+        program = pipeline.elaborated(request)
+    except SizesNeeded as needed:
+        types, program = dict(needed.open_inputs), needed.program
+    types |= {name: OpenInput(node.kind.classes, list(node.shape)) for name, node in program.inputs.items()}
+    inputs = []
+    for line in pipeline.parse(request):
+        if isinstance(line, tree.Declaration) and line.keyword and line.keyword.text == "input" and line.type:
+            name, size, words = line.name.text, line.type.classes, read_qualifiers(line.qualifiers)
+            known = types.get(name, OpenInput("?", ["?"]))  # its sizes are computed from open ones
+            sizes = [each for each in known.shape if isinstance(each, int)]
+            inputs.append(
+                Declared(
+                    name,
+                    line.type.kind.text,
+                    cells=math.prod(sizes) if sizes == known.shape else None,
+                    classes=known.classes if isinstance(known.classes, int) else None,
+                    mapping=size.text if isinstance(size, tree.Name) else f"input {name}",
+                    optional=words.optional,
+                    columns=words.columns,
+                    rest=words.rest,
+                    categories=words.categories,
+                )
+            )
+    return inputs
+
+
+def with_outputs(request: Request, encoding: Encoding) -> Encoding:
+    """Finds the outputs that count a mapping's classes: those that grow when its size does."""
+    from backpass.compiler.ir.program import inputs_of
+    from backpass.compiler.ir.reductions import Softmax
+
+    program = pipeline.elaborated(request)
+    users = {each.mapping: name for name, each in encoding.inputs.items() if each.mapping and each.kind == "class"}
+    grown = {}
+    for mapping, user in users.items():
+        try:
+            larger = {**request.consts, mapping: str(program.inputs[user].kind.classes + 1)}
+            grown[mapping] = pipeline.elaborated(replace(request, consts=larger)).outputs
+        except CompileError:  # the size is a plain number, here or elsewhere in the model
+            continue
+    encoding = replace(encoding, outputs={}, scores={})
+    for name, node in program.outputs.items():
+        alike = [mapping for mapping, user in users.items() if program.inputs[user].kind.classes == _count(node)]
+        found = [mapping for mapping in alike if mapping in grown and _count(grown[mapping][name]) == _count(node) + 1]
+        if not found and (node.kind.classes or isinstance(node.op, Softmax)):
+            # With only the count to go by, it is the class that the output does not read, and so predicts.
+            found = [mapping for mapping in alike if mapping not in grown and users[mapping] not in inputs_of(node)]
+        if len(found) > 1:
+            tell(f"warning: '{name}' could have the labels of several inputs, so it has none; name their sizes")
+        elif found and node.kind.classes:
+            encoding.outputs[name] = found[0]
+        elif found and len(encoding.labels[found[0]]) == _count(node):
+            encoding.scores[name] = found[0]
+    return encoding
+
+
+def _count(node: "Node") -> int:
+    """The classes that a value chooses among, or has a score for."""
+    return node.kind.classes or (node.shape[0] if node.rank == 1 else 0)

@@ -1,0 +1,1 @@
+"""The first model for a table, which `backpass new table` writes."""

@@ -1,6 +1,0 @@
-"""The pictures that the commands draw, for Python."""
-
-from backpass.runtime.charts import write_curves
-from backpass.runtime.images import filters, write_grid
-
-__all__ = ["filters", "write_curves", "write_grid"]

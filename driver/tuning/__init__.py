@@ -1,0 +1,1 @@
+"""`backpass tune` and `backpass profile`: timing a model's kernels."""

@@ -1,0 +1,1 @@
+"""Finding, choosing and installing OpenCL drivers and their devices."""

@@ -1,0 +1,1 @@
+"""What a model in Python does beyond a generated file: it recovers, samples, and serves threads and small calls."""
