@@ -26,6 +26,7 @@ from backpass.compiler.ir.reductions import Softmax
 from backpass.compiler.pipeline import Request
 from backpass.model import compile, load
 from backpass.runtime.core.lazy import LazyArray
+from backpass.runtime.saved import read_saved
 from backpass.runtime.saved import is_saved_model
 
 with needing("sklearn", "backpass.sklearn", ImportError):
@@ -93,7 +94,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if "model_" in state:
             with TemporaryDirectory() as folder:
                 (path := Path(folder, "model")).write_bytes(state["model_"])
-                self.model_ = load(path, self.device)
+                self.model_, self._seed = load(path, self.device), int(read_saved(path).state["run/seed"])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
