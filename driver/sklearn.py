@@ -26,8 +26,7 @@ from backpass.compiler.ir.reductions import Softmax
 from backpass.compiler.pipeline import Request
 from backpass.model import compile, load
 from backpass.runtime.core.lazy import LazyArray
-from backpass.runtime.saved import read_saved
-from backpass.runtime.saved import is_saved_model
+from backpass.runtime.saved import is_saved_model, read_saved
 
 with needing("sklearn", "backpass.sklearn", ImportError):
     from scipy.sparse import issparse  # type: ignore[import-untyped]
