@@ -11,6 +11,7 @@ from backpass.compiler.diagnostics import Mistake
 from backpass.compiler.elaborate import checks
 from backpass.compiler.elaborate.checks import broadcastable, integer, integers, mismatch
 from backpass.compiler.elaborate.products import einsum, matmul
+from backpass.compiler.elaborate.sliding import overlap_add, windows
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement, reductions
 from backpass.compiler.ir.energy import Group
@@ -297,6 +298,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     **{how: partial(_reduction, how) for how in ("sum", "mean", "max", "min", "argmax", "argmin", "logsumexp")},
     **{f.__name__: f for f in (where, clip, xlogy, flatten, outer, transpose, reshape, concat)},
     **{f.__name__: f for f in (onehot, pick, size, einsum, cumsum, pad, broadcast, scatter, identity)},
+    **{f.__name__: f for f in (windows, overlap_add)},
     "softmax": partial(_softmax, False),
     "log_softmax": partial(_softmax, True),
     "round": round_,

@@ -139,6 +139,25 @@ def spread(part: Array, place: Any, shape: tuple[int, ...]) -> Array:
     return whole
 
 
+def windows(x: Array, size: Any, strides: Any = 1, dilations: Any = 1, axis: int = 0) -> Array:
+    """A view in which the axes from `axis` on count the windows, and as many new ones count the cells of each."""
+    end, steps = axis + len(size), np.array(x.strides[axis : axis + len(size)])
+    counts = (x.shape[axis:end] - (np.array(size) - 1) * dilations - 1) // strides + 1
+    shape = (*x.shape[:axis], *counts, *size, *x.shape[end:])
+    steps = np.concatenate([steps * strides, steps * dilations])
+    return np.lib.stride_tricks.as_strided(x, shape, (*x.strides[:axis], *steps, *x.strides[end:]))
+
+
+def overlap_add(parts: Array, size: Any, strides: Any = 1, dilations: Any = 1, axis: int = 0) -> Array:
+    """Zeros, plus each window in its place: the gradient of `windows`."""
+    first, after = axis + len(size), axis + 2 * len(size)
+    whole = np.zeros((*parts.shape[:axis], *size, *parts.shape[after:]), parts.dtype)
+    places = windows(whole, parts.shape[first:after], strides, dilations, axis)
+    for cell in np.ndindex(parts.shape[first:after]):
+        places[(slice(None),) * first + cell] += parts[(slice(None),) * first + cell]
+    return whole
+
+
 def total_by_index(parts: Array, index: Array) -> Array:
     """For each part, the sum of all the parts that have its index."""
     distinct, which = np.unique(index.ravel(), return_inverse=True)
