@@ -5,11 +5,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from backpass.compiler.diagnostics import MAX_ERRORS, Mistake, Span, did_you_mean
+from backpass.compiler.diagnostics import MAX_ERRORS, Mistake, Span, did_you_mean, printable
 from backpass.compiler.elaborate import checks, distributions
 from backpass.compiler.elaborate.calls import call_builtin, match_arguments
 from backpass.compiler.elaborate.expressions import Expressions, TooLarge
 from backpass.compiler.elaborate.indexing import subscript
+from backpass.compiler.elaborate.messages import filled_in
 from backpass.compiler.elaborate.scope import (
     AlreadyReported,
     Arguments,
@@ -75,6 +76,8 @@ class Statements(Expressions):
                 case tree.Branch():
                     for inner in self.chosen(statement):
                         self.run(inner)
+                case tree.Assertion():
+                    self._check(statement)
                 case tree.Update():
                     self.update(statement)
                 case tree.Function(name=name):
@@ -136,22 +139,28 @@ class Statements(Expressions):
             self.bind(name, self._named(value, name, first_rank))
 
     def chosen(self, branch: tree.Branch) -> list[tree.Statement]:
-        return branch.body if self._holds(branch.condition) else branch.otherwise
+        advice = "to choose between values, write where(condition, a, b)"
+        unknown = f"'if' needs a condition that is known at compile time; {advice}"
+        return branch.body if self._holds(branch.condition, unknown) else branch.otherwise
 
-    def _holds(self, condition: tree.Expression) -> bool:
+    def _check(self, assertion: tree.Assertion) -> None:
+        if not self._holds(assertion.condition, "'assert' needs a condition that is known at compile time"):
+            message = assertion.message or f"'{assertion.condition.span.text}' does not hold"
+            raise Mistake(printable(filled_in(message, lambda name: self.look_up(tree.Name(assertion.span, name)))))
+
+    def _holds(self, condition: tree.Expression, unknown: str) -> bool:
         """As in Python, the right side of `and` or `or` is read only if it decides."""
         match condition:
             case tree.Operation(operator="and", operands=operands):
-                return all(map(self._holds, operands))
+                return all(self._holds(operand, unknown) for operand in operands)
             case tree.Operation(operator="or", operands=operands):
-                return any(map(self._holds, operands))
+                return any(self._holds(operand, unknown) for operand in operands)
             case tree.Operation(operator="not", operands=[operand]):
-                return not self._holds(operand)
+                return not self._holds(operand, unknown)
         with self.at(condition.span):
             value = self.operand(condition)
             if not value.fixed:
-                message = "'if' needs a condition that is known at compile time; to choose between values, write "
-                raise checks.mismatch(message + "where(condition, a, b)", value)
+                raise checks.mismatch(unknown, value)
             return bool(checks.required_value(checks.scalar(value, "a condition", "; use min or max"), "a condition"))
 
     def frozen(self, value: Node, what: str) -> Node:

@@ -98,6 +98,10 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         otherwise = [otherwise] if isinstance(otherwise, tree.Branch) else otherwise or []
         return tree.Branch(self._span(meta), condition, body, otherwise)
 
+    def assertion(self, meta: Meta, children: list[Any]) -> tree.Assertion:
+        condition, message = children
+        return tree.Assertion(self._span(meta), condition, message and message[1:-1])
+
     def result(self, meta: Meta, children: list[Any]) -> tree.Return:
         return tree.Return(self._span(meta), children[0])
 

@@ -145,6 +145,12 @@ class Branch(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Assertion(Statement):
+    condition: Expression
+    message: str | None
+
+
+@dataclass(frozen=True, eq=False)
 class Return(Statement):
     values: list[Expression]
 
