@@ -26,6 +26,7 @@ from backpass.compiler.targets.opencl.lowering.primitives import Copy, RunningSu
 from backpass.compiler.targets.opencl.lowering.products import joined_sums
 from backpass.compiler.targets.opencl.lowering.reciprocals import with_reciprocals
 from backpass.compiler.targets.opencl.lowering.tables import reading_ahead, scatters_for, totals_by_index
+from backpass.compiler.targets.opencl.lowering.windows import without_overlap_adds
 
 LARGEST_UNROLLED_POWER = 16
 
@@ -167,4 +168,4 @@ def lower(routine: Routine, dtype: str) -> list[Node]:
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
     results += [result for name, mean in routine.means.items() for result in _accumulated(name, mean)]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]
-    return list(map(finish, joined_sums(list(map(expand, results)), routine.batch or 1)))
+    return list(map(finish, joined_sums(list(map(expand, without_overlap_adds(results))), routine.batch or 1)))

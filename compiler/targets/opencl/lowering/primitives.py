@@ -7,6 +7,7 @@ from backpass.compiler.ir.leaves import Constant, Input, Uniform, Variable
 from backpass.compiler.ir.loops import Carried, Final
 from backpass.compiler.ir.movement import Reshape, Scatter
 from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.ir.windows import Windows, span
 
 #: What has one piece of memory.
 Place = Node | Op
@@ -71,6 +72,14 @@ def without_unit_axes(node: Node) -> Node:
     while isinstance(node.op, Reshape) and squeezed(node.shape) == squeezed(node.args[0].shape):
         node = node.args[0]
     return node
+
+
+def overlaps(node: Node) -> bool:
+    """Whether it is a view of windows that have elements in common."""
+    if not isinstance(op := node.op, Windows):
+        return False
+    steps = zip(node.shape, node.shape[op.axes :], op.strides, op.dilations, strict=False)
+    return any(count > 1 and span(size, dilation) > stride for count, size, stride, dilation in steps)
 
 
 def is_exchanged(node: Node) -> bool:

@@ -9,7 +9,14 @@ from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
 from backpass.compiler.ir.movement import Indexed, MaskedView, Reshape, Scatter, View
 from backpass.compiler.ir.node import Node, Op, topological, users_of
 from backpass.compiler.ir.reductions import Contract
-from backpass.compiler.targets.opencl.lowering.primitives import Copy, copy, destination, is_exchanged, squeezed
+from backpass.compiler.targets.opencl.lowering.primitives import (
+    Copy,
+    copy,
+    destination,
+    is_exchanged,
+    overlaps,
+    squeezed,
+)
 from backpass.compiler.targets.opencl.phases.expressions import is_immediate
 from backpass.compiler.targets.opencl.phases.phase import REDUCTIONS, Phase, traced
 
@@ -82,12 +89,17 @@ def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
 
 
 def _passes_on(user: Node, operands: set[Node]) -> bool:
-    return user in operands and isinstance(user.op, View) and not isinstance(user.op, Indexed)
+    """Padding under windows that overlap is stored: a halo of zeros costs less than a test for each term."""
+    return user in operands and isinstance(user.op, View) and not (isinstance(user.op, Indexed) or overlaps(user))
 
 
 def _rereads(user: Node, node: Node) -> bool:
     if isinstance(user.op, Contract) or (isinstance(user.op, Indexed) and node is user.args[-1]):
         return True
+    if overlaps(user):
+        return True
+    if isinstance(user.op, MaskedView) and user.shape[-1:] == node.shape[-1:] and user.batched == node.batched:
+        return False  # each element has one place, and no vector is cut
     over_batch = user.batched or isinstance(user.op, REDUCTIONS) and any(arg.batched for arg in user.args)
     return (over_batch and not node.batched) or (user.size > node.size and not isinstance(user.op, REDUCTIONS))
 

@@ -9,17 +9,19 @@ from typing import NamedTuple, Protocol
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.leaves import Constant, Uniform, Variable
+from backpass.compiler.ir.movement import View, reshape
 from backpass.compiler.ir.node import Node, Op
 from backpass.compiler.targets.opencl.lowering.primitives import (
     Place,
     copy,
     is_row_major,
     last_axis,
+    overlaps,
     place_of,
     squeezed,
     without_unit_axes,
 )
-from backpass.compiler.targets.opencl.phases.expressions import ROWS, Apply, Expression, Load, Masked, along
+from backpass.compiler.targets.opencl.phases.expressions import ROWS, Apply, Expression, Load, Masked, Tracer, along
 from backpass.compiler.targets.opencl.phases.phase import Operand, Phase, traced
 from backpass.compiler.targets.opencl.profile import Machine
 
@@ -29,6 +31,7 @@ SLOW_OPERATIONS: dict[Op, float] = {ew.div: 4, ew.sqrt: 5, ew.power: 80, ew.fmod
 SLOW_OPERATIONS |= dict.fromkeys([ew.exp, ew.expm1, ew.log, ew.log1p, ew.sin, ew.cos, ew.tanh], 15)
 FEWEST_ROWS = 4  # for a vector of one scalar from each
 SCATTERED = -2
+SHARED_LOADS = 6
 
 #: The axis along which each stored value's elements lie together: among those longer than 1, or ROWS.
 Layouts = Mapping[Place, int | None]
@@ -149,7 +152,7 @@ class _Chooser:
             return cost * self.machine.lanes
         place = place_of(load.node)
         lies = self.layouts[place] if place in self.layouts else trial.claims.setdefault(place, run.axis)
-        return cost * self.machine.lanes if lies != run.axis else cost if run.is_aligned else SHIFTED_LOAD
+        return self._in_run(run) if lies == run.axis else LOAD * self.machine.lanes
 
     def _reduction(self, phase: Phase, trial: _Trial) -> float:
         assert phase.reduction
@@ -170,13 +173,32 @@ class _Chooser:
             elif axis == ROWS and isinstance(operand.value, Load):
                 each += loading
             else:
-                counters = Load(operand.node, operand.at).long_at
-                own = [own for own, index in enumerate(counters) if str(axis) in index.variables]
-                trial.packs[position] = own[0] if own else None
-                vectors = self.machine.vectors(operand.node.size) * (self.rows if operand.node.batched else 1)
-                extra += TRANSPOSE * vectors
-                each += LOAD * self.machine.lanes * (axis == ROWS)
+                # A tile loads an operand once for all the results that share it.
+                uses = min(SHARED_LOADS, self._count(phase, set(phase.output_axes) - operand.axes, axis))
+                source = _packable(operand)
+                run = run_of(source, axis, self.machine.lanes)
+                packed = LOAD if run is None else self._in_run(run) if axis != ROWS else LOAD * self.machine.lanes
+                if is_packed := source.node is operand.node or packed < loading or not isinstance(operand.value, Load):
+                    trial.packs[position] = run.axis if run and run.axis >= 0 else None
+                    vectors = self.machine.vectors(source.node.size) * (self.rows if source.node.batched else 1)
+                    extra += TRANSPOSE * vectors
+                each += ((packed if is_packed else loading) - LOAD) / (uses if axis != ROWS else 1)
         return outputs * terms * each + extra
+
+    def _in_run(self, run: Run) -> float:
+        return LOAD * self.machine.lanes if run.axis == SCATTERED else LOAD if run.is_aligned else SHIFTED_LOAD
+
+
+def _views(node: Node) -> list[Node]:
+    """The node, and all that it is a view of."""
+    return [node, *_views(node.args[0])] if isinstance(node.op, View) else [node]
+
+
+def _packable(operand: Operand) -> Load:
+    """What a packed copy would hold: the operand itself, or if that is of overlapping windows, what they slide over."""
+    source = next((view.args[0] for view in reversed(_views(operand.node)) if overlaps(view)), operand.node)
+    load = Tracer([source]).value(operand.node, operand.at)
+    return load if isinstance(load, Load) else Load(operand.node, operand.at)
 
 
 def lay_out(phases: list[Phase], machine: Machine, prices: Prices, rows: int) -> tuple[dict[Phase, Lanes], Layouts]:
@@ -197,8 +219,7 @@ def lay_out(phases: list[Phase], machine: Machine, prices: Prices, rows: int) ->
         lanes = settled(phase, trial)
         for position, axis in trial.packs.items():
             assert phase.reduction
-            operand = phase.reduction.operands[position]
-            source = without_unit_axes(operand.node)
+            source = without_unit_axes(_packable(phase.reduction.operands[position]).node)
             if (source, axis) not in packed:
                 packing = _packing_phase(source, phase)
                 packed[source, axis] = packed[source, None] = packing.nodes[0]
@@ -219,10 +240,11 @@ def _packing_phase(source: Node, user: Phase) -> Phase:
 def _reading(phase: Phase, position: int, packed: Node) -> Phase:
     assert phase.reduction
     operands = list(phase.reduction.operands)
-    counters = iter(Load(operands[position].node, operands[position].at).long_at)
-    operands[position] = Operand.traced(
-        packed, tuple(next(counters) if n > 1 else Index() for n in packed.shape), [packed]
-    )
+    views, old = _views(operands[position].node), _packable(operands[position]).node
+    node = reshape(packed, old.shape)
+    for view in reversed(views[: views.index(old)]):
+        node = view.with_args([node])
+    operands[position] = Operand.traced(node, operands[position].at, [packed])
     return replace(phase, reduction=replace(phase.reduction, operands=tuple(operands)))
 
 

@@ -1,0 +1,210 @@
+"""Kernels never scatter windows. Each element of an overlap-add gathers its terms, so that of a product is a product."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.index import Bound, Index
+from backpass.compiler.ir.movement import MaskedView, Piece, Reshape, Slice, Spread, reshape, resized, sliced, transpose
+from backpass.compiler.ir.node import Node, topological
+from backpass.compiler.ir.reductions import LETTERS, Contract, contract, reduce
+from backpass.compiler.ir.windows import OverlapAdd, span, windows
+from backpass.compiler.passes.rewrite import Rewriter
+from backpass.compiler.targets.opencl.profile import ceil_div
+
+SPARE_LETTERS = "ABCD"  # one for each axis that windows can slide along
+
+
+@dataclass(frozen=True)
+class Cropped(OverlapAdd):
+    """Only the places from `starts` on, as many as its shape has."""
+
+    starts: tuple[int, ...]
+
+
+class Axis(NamedTuple):
+    """One that windows are added along."""
+
+    places: range
+    windows: int
+    size: int
+    stride: int
+    dilation: int
+
+    @property
+    def cover(self) -> int:
+        """The most cells that may lie on one place."""
+        return ceil_div(self.size, self.stride) if self.dilation == 1 else self.size
+
+
+@dataclass(frozen=True)
+class Covering(MaskedView):
+    """Windows as [*places, *cover, *rest]: the cells that lie on each place."""
+
+    axes: tuple[Axis, ...]
+
+    def pieces(self, node: Node, at: Sequence[Index]) -> list[Piece]:
+        mask, numbers, cells = [], [], []
+        for axis, place, nth in zip(self.axes, at, at[len(self.axes) :], strict=False):
+            if axis.dilation == 1:
+                last, offset = divmod(place + axis.places.start, axis.stride)
+                number, cell, between = last + nth * -1, nth * axis.stride + offset, Index()
+            else:
+                cell, (number, between) = nth, divmod(place + axis.places.start + nth * -axis.dilation, axis.stride)
+            mask += [Bound(number, axis.windows), Bound(cell, axis.size), Bound(between, 1)]
+            numbers.append(number)
+            cells.append(cell)
+        return [Piece(mask, node.args[0], [*numbers, *cells, *at[2 * len(self.axes) :]])]
+
+
+def without_overlap_adds(results: list[Node]) -> list[Node]:
+    if not any(isinstance(node.op, OverlapAdd) for node in topological(results)):
+        return results
+    return list(map(Rewriter(_gathered), map(Rewriter(_cropped), results)))
+
+
+def _cropped(node: Node) -> Node | None:
+    """What fell on padding is never worked out."""
+    match node:
+        case Node(OverlapAdd(strides, dilations) as op, args) if not isinstance(op, Cropped):
+            return Node(Cropped(strides, dilations, (0,) * op.axes), args, node.shape)
+        case Node(Slice(axis, picked), [Node(Cropped(strides, dilations, starts), args)]) if axis < len(starts):
+            moved = Cropped(strides, dilations, resized(starts, axis, starts[axis] + picked.start))
+            return Node(moved, args, node.shape) if picked.step == 1 else None
+    return None
+
+
+def _gathered(node: Node) -> Node | None:
+    if not isinstance(op := node.op, Cropped):
+        return None
+    [parts], rank = node.args, op.axes
+    places = [range(start, start + length) for start, length in zip(op.starts, node.shape, strict=False)]
+    axes = tuple(map(Axis, places, parts.shape, parts.shape[rank:], op.strides, op.dilations))
+
+    def added(x: Node) -> Node:
+        return reshape(Node(op, (x,), node.shape[:rank] + x.shape[2 * rank :]), node.shape)
+
+    if isinstance(parts.op, Reshape) and parts.args[0].shape[: 2 * rank] == parts.shape[: 2 * rank]:
+        return added(parts.args[0])
+    if isinstance(parts.op, ew.Elementwise) and parts.op in (ew.add, ew.sub, ew.neg):
+        if all(arg.shape == parts.shape for arg in parts.args):
+            return parts.op(*map(added, parts.args))
+    if isinstance(parts.op, Contract) and (product := _transposed_convolution(parts, parts.op, axes)):
+        return product
+    cover = tuple(axis.cover for axis in axes)
+    terms = Node(Covering(axes), (parts,), node.shape[:rank] + cover + node.shape[rank:])
+    return reduce("sum", terms, range(rank, 2 * rank)) if max(cover) > 1 else reshape(terms, node.shape)
+
+
+class _Factor(NamedTuple):
+    """An operand, with a letter for each axis."""
+
+    value: Node
+    letters: str
+
+    def spread(self, letter: str, places: range, step: int = 1) -> "_Factor":
+        """These places of an endless axis, on which its elements lie `step` apart from 0 on, among zeros."""
+        x, axis = self.value, self.letters.index(letter)
+        before, length = max(-places.start, 0), span(x.shape[axis], step)
+        whole = resized(x.shape, axis, before + max(length, places.stop))
+        if whole != x.shape:
+            x = Node(Spread(axis, range(before, before + length, step)), (x,), whole, x.kind)
+        return _Factor(sliced(x, axis, range(before + places.start, before + places.stop)), self.letters)
+
+    def flipped(self, letter: str) -> "_Factor":
+        axis = self.letters.index(letter)
+        return _Factor(sliced(self.value, axis, range(self.value.shape[axis])[::-1]), self.letters)
+
+    def split(self, letter: str, inner: str, size: int) -> "_Factor":
+        shape, axis = self.value.shape, self.letters.index(letter)
+        shape = (*shape[:axis], shape[axis] // size, size, *shape[axis + 1 :])
+        return _Factor(reshape(self.value, shape), self.letters.replace(letter, letter + inner))
+
+    def slid(self, letter: str, cell: str, size: int, dilation: int) -> "_Factor":
+        others = self.letters.replace(letter, "")
+        leading = transpose(self.value, [self.letters.index(each) for each in letter + others])
+        return _Factor(windows(leading, [size], [1], [dilation]), letter + cell + others)
+
+
+def _transposed_convolution(parts: Node, op: Contract, axes: Sequence[Axis]) -> Node | None:
+    """If one factor has the windows, and the other, the kernel, has their cells."""
+    rank, factors = len(axes), list(map(_Factor, parts.args, (op.left, op.right)))
+    numbers, cells, rest = op.result[:rank], op.result[rank : 2 * rank], op.result[2 * rank :]
+    signal, kernel = factors if numbers[0] in op.left else factors[::-1]
+    if set(numbers) & set(kernel.letters) or set(cells) & set(signal.letters):
+        return None
+    if op.over_rows or len(set(op.left + op.right)) + rank > len(LETTERS):
+        return None
+    plans = [_Polyphase(axis, *letters) for axis, *letters in zip(axes, numbers, cells, SPARE_LETTERS, strict=False)]
+    for plan in plans:  # all padding comes before any window, so that it can be stored
+        signal, kernel = plan.padded(signal, kernel)
+    for plan in reversed(plans):
+        signal, kernel = plan.slid(signal, kernel)
+    letters = "".join(plan.result for plan in plans) + rest
+    result = _Factor(contract(*signal, *kernel, letters), letters)
+    for plan in plans:
+        result = plan.interleaved(result)
+    return result.value
+
+
+@dataclass(frozen=True)
+class _Polyphase:
+    """Along one axis, places a stride apart meet the same taps of the kernel, and so make one dense convolution."""
+
+    axis: Axis
+    number: str
+    cell: str
+    phase: str
+
+    @property
+    def rounds(self) -> range:
+        return range(self.axis.places.start // self.axis.stride, ceil_div(self.axis.places.stop, self.axis.stride))
+
+    @property
+    def gap(self) -> int:
+        """Between the windows that neighbouring taps meet. With a stride, a dilated kernel has zeros put in."""
+        return self.axis.dilation if self.axis.stride == 1 else 1
+
+    @property
+    def length(self) -> int:
+        return span(self.axis.size, self.axis.dilation // self.gap)
+
+    @property
+    def taps(self) -> int:
+        return ceil_div(self.length, self.axis.stride)
+
+    @property
+    def phases(self) -> int:
+        return min(self.axis.stride, self.length)
+
+    @property
+    def slides_kernel(self) -> bool:
+        """With fewer windows than taps, most taps would meet padding, so the two factors change roles."""
+        return self.axis.windows < self.taps
+
+    @property
+    def result(self) -> str:
+        return self.cell if self.slides_kernel else self.number + self.phase
+
+    def padded(self, signal: _Factor, kernel: _Factor) -> tuple[_Factor, _Factor]:
+        axis, rounds = self.axis, self.rounds
+        if self.slides_kernel:
+            reach = range(axis.places.start - (axis.windows - 1) * axis.stride, axis.places.stop)
+            return signal.flipped(self.number), kernel.spread(self.cell, reach, axis.dilation)
+        kernel = kernel.spread(self.cell, range(self.taps * self.phases), axis.dilation // self.gap)
+        reach = range(rounds.start - (self.taps - 1) * self.gap, rounds.stop)
+        return signal.spread(self.number, reach), kernel.split(self.cell, self.phase, self.phases).flipped(self.cell)
+
+    def slid(self, signal: _Factor, kernel: _Factor) -> tuple[_Factor, _Factor]:
+        if self.slides_kernel:
+            return signal, kernel.slid(self.cell, self.number, self.axis.windows, self.axis.stride)
+        return signal.slid(self.number, self.cell, self.taps, self.gap), kernel
+
+    def interleaved(self, result: _Factor) -> _Factor:
+        if self.slides_kernel:
+            return result
+        (x, letters), stride = result.spread(self.phase, range(self.axis.stride)), self.axis.stride
+        at, first = letters.index(self.number), self.axis.places.start - self.rounds.start * stride
+        x = reshape(x, (*x.shape[:at], x.shape[at] * stride, *x.shape[at + 2 :]))
+        return _Factor(sliced(x, at, range(first, first + len(self.axis.places))), letters.replace(self.phase, ""))
