@@ -9,24 +9,25 @@ from pathlib import Path
 from backpass.base.atomic import check_writable
 from benchmarks import worker
 from benchmarks.contenders import Unavailable
-from benchmarks.families import FAMILIES, WIDEST, named_cases, on_mnist, table_of
+from benchmarks.families import FAMILIES, RANDOM_FAMILIES, WIDEST, named_cases, on_mnist, table_of
 from benchmarks.images import DEBIAN_FASHION_MNIST, load_images
 from benchmarks.lineups import LINEUPS, has_gpu
-from benchmarks.network_cases import random_cases
+from benchmarks.memory import peak_memory
 from benchmarks.processes import running
 from benchmarks.race import Entry, race
 from benchmarks.report import machine, publish, refuse_overwriting
 from benchmarks.results import Record, Results, read_results
 from benchmarks.variants import Variants
-from benchmarks.whole_processes import PROCESS_FAMILIES
+from benchmarks.whole_processes import TIMED_PROCESSES
 
+PROCESS_FAMILIES = TIMED_PROCESSES | {"memory": peak_memory}
 DEFAULT_FAMILIES = ["standard", "random", "own", "predict", "runs", "waiting"]
 RANDOM_CASES = 8
 MOST_IMAGES = 20_000  # a case with more rows repeats them
 
 
 def parse_options() -> argparse.Namespace:
-    families = ", ".join([*FAMILIES, "random", *PROCESS_FAMILIES])
+    families = ", ".join([*FAMILIES, *RANDOM_FAMILIES, *PROCESS_FAMILIES])
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=f"Time Backpass beside its peers. The default families are {', '.join(DEFAULT_FAMILIES)}.",
@@ -38,10 +39,11 @@ def parse_options() -> argparse.Namespace:
     add("--only", metavar="NAMES", help=f"some of the line-up's contenders, from {everyone}")
     cases = (
         "784-256-10@32, 784-256-10@32/tanh/sgd/clip, 784-256@128/dae, 784-400-20@128/vae, 784-500@100/cd10, "
-        "784-256-10@1000/predict or examples/vae"
+        "784-256-10@1000/predict, examples/vae, lenet, resnet8@1/predict, 28x28x1-conv8k5s2p2-max2-dense10@32 or "
+        "50of26-embed8-gru32-linear26@16"
     )
     add("--case", action="append", default=[], help=f"a family ({families}) or a case such as {cases}; may be repeated")
-    add("--random", type=int, metavar="N", help=f"time N random networks; the family has {RANDOM_CASES}")
+    add("--random", type=int, metavar="N", help=f"how many networks a random family has (default: {RANDOM_CASES})")
     add("--seed", type=int, default=0, help="chooses the random networks (default: %(default)s)")
     add("--rounds", type=int, default=7, help="timed turns for each contender (default: %(default)s)")
     add("--images", type=Path, default=DEBIAN_FASHION_MNIST, metavar="FOLDER", help="IDX files (default: %(default)s)")
@@ -61,10 +63,11 @@ def parse_options() -> argparse.Namespace:
     except KeyError as error:
         parser.error(f"no contender is named {error}; choose from {', '.join(lineup)}")
     try:
-        names = dict.fromkeys(options.case + ["random"] * bool(options.random) or DEFAULT_FAMILIES)
+        implied = ["random"] if options.random and not RANDOM_FAMILIES.keys() & options.case else []
+        names = dict.fromkeys(options.case + implied or DEFAULT_FAMILIES)
         options.process_families = [PROCESS_FAMILIES[name] for name in names if name in PROCESS_FAMILIES]
-        drawn = random_cases(options.random or RANDOM_CASES, options.seed)
-        groups = [drawn if name == "random" else named_cases(name) for name in names if name not in PROCESS_FAMILIES]
+        drawn = {name: draw(options.random or RANDOM_CASES, options.seed) for name, draw in RANDOM_FAMILIES.items()}
+        groups = [drawn.get(name) or named_cases(name) for name in names if name not in PROCESS_FAMILIES]
         options.cases = list(dict.fromkeys(chain(*groups)))
         options.cases += on_mnist(options.cases) if options.mnist else []
         refuse_overwriting([options.save], [options.markdown])

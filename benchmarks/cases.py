@@ -15,7 +15,7 @@ WIDTHS_AND_BATCH = r"([1-9]\d*(?:-[1-9]\d*)+)@([1-9]\d*)"
 
 # A turn does about this much arithmetic at most, so that a wide network takes a second and not a minute.
 FLOPS_PER_TURN = 1.7e11
-FLOPS_PER_TRIAL = FLOPS_PER_TURN / 12  # for a turn in the search for a peer's fastest variant
+TRIALS_PER_TURN = 12  # a turn is so much shorter in the search for a peer's fastest variant
 UPDATE_FLOPS = 200  # about the arithmetic that takes as long as one weight's update, which waits for memory
 
 Arguments = tuple[np.ndarray | dict[str, np.ndarray], ...]  # of a fit
@@ -45,6 +45,9 @@ class Workload(ABC):
             return next((name for name in contender.modules if name.rpartition(".")[0] == self.package), None)
         return None
 
+    def tries_one_thread(self, contender: Contender) -> bool:
+        return True
+
     def new_fit(self, module: ModuleType, setup: Setup, variant: dict[str, object]) -> Callable:
         return module.trainer(self, setup, **variant)
 
@@ -67,17 +70,19 @@ class ShapedWorkload(Workload):
 
     flops_per_turn: float = field(default=FLOPS_PER_TURN, kw_only=True)
 
+    fewest_steps = 10  # in an epoch
+
     @property
     @abstractmethod
     def step_cost(self) -> int:
         """In floating-point operations, roughly."""
 
     def shortened(self) -> Self:
-        return replace(self, flops_per_turn=FLOPS_PER_TRIAL)
+        return replace(self, flops_per_turn=self.flops_per_turn / TRIALS_PER_TURN)
 
     @property
     def steps_per_epoch(self) -> int:
-        return min(max(self._affordable_steps // EPOCHS, 10), 100)
+        return min(max(self._affordable_steps // EPOCHS, self.fewest_steps), 100)
 
     @property
     def fits_per_turn(self) -> int:

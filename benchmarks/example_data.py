@@ -19,12 +19,16 @@ def _pairs(images: np.ndarray, labels: np.ndarray) -> Data:
     return {"sample": _flat(images), "evidence": np.roll(_flat(images), 1, axis=0), "same": same.astype(np.uint8)}
 
 
+def zipf_text(vocabulary: int, length: int) -> np.ndarray:
+    weight = 1 / np.arange(1, vocabulary + 1)
+    return np.random.default_rng(0).choice(vocabulary, length, p=weight / weight.sum()).astype(np.int32)
+
+
 def _words(images: np.ndarray, labels: np.ndarray) -> Data:
     """A text that follows Zipf's law, with each word in turn beside each of its neighbours."""
-    weight = 1 / np.arange(1, VOCABULARY + 1)
-    text = np.random.default_rng(0).choice(VOCABULARY, len(labels) // len(WINDOW), p=weight / weight.sum())
+    text = zipf_text(VOCABULARY, len(labels) // len(WINDOW))
     neighbours = np.stack([np.roll(text, offset) for offset in WINDOW], axis=1)
-    return {"word": text.repeat(len(WINDOW)).astype(np.int32), "context": neighbours.ravel().astype(np.int32)}
+    return {"word": text.repeat(len(WINDOW)), "context": neighbours.ravel()}
 
 
 def _few(labels: np.ndarray) -> np.ndarray:

@@ -4,14 +4,18 @@ from dataclasses import replace
 
 from benchmarks.cases import Workload
 from benchmarks.example_cases import EXAMPLE_CASES, named_examples
-from benchmarks.network_cases import EXTRAS, parse_network
+from benchmarks.network_cases import EXTRAS, parse_network, random_cases
 from benchmarks.predict_cases import parse_predict_case
 from benchmarks.rbm_cases import RbmCase, parse_rbm_case
+from benchmarks.stacks.cases import IMAGE_STACKS, SEQUENCE_STACKS, is_stack, parse_stack
+from benchmarks.stacks.drawn import random_image_stacks, random_sequence_stacks
 
 
 def parse_case(text: str) -> Workload:
     if text.endswith("/predict"):
         return parse_predict_case(text)
+    if is_stack(text):
+        return parse_stack(text)
     return parse_rbm_case(text) if "/cd" in text else parse_network(text)
 
 
@@ -33,6 +37,15 @@ FAMILIES = {
     "own": [parse_case(f"784-256-128-10@128/{extra}") for extra in EXTRAS],
     "predict": [parse_case(f"{w}@{rows}/predict") for w in ("16-32-32-3", "784-256-128-10") for rows in (1, 100_000)],
     "examples": EXAMPLE_CASES,
+    "images": [parse_case(name) for name in IMAGE_STACKS],
+    "predict-images": [parse_case(f"{name}@{rows}/predict") for name in IMAGE_STACKS for rows in (1, 1000)],
+    "sequences": [parse_case(name) for name in SEQUENCE_STACKS],
+}
+# Each takes a count and a seed.
+RANDOM_FAMILIES = {
+    "random": random_cases,
+    "random-images": random_image_stacks,
+    "random-sequences": random_sequence_stacks,
 }
 
 
@@ -50,4 +63,6 @@ def table_of(case: Workload) -> str:
     """A key of `tables.TABLES`."""
     if case in STANDARD:
         return "standard"
+    for family in case.traits & {"images", "sequences"}:
+        return family if case in FAMILIES[family] else f"random-{family}"
     return case.package or ("own" if case.traits & set(EXTRAS) else "shapes")

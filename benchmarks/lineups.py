@@ -14,8 +14,8 @@ def _in_packages(module: str, *packages: str) -> tuple[str, ...]:
 
 
 OWN_CODE = frozenset(EXTRAS)  # JAX is the one peer for these
-# The NumPy back end is compared with scikit-learn, so neither runs a classifier with these.
-BEYOND_SKLEARN = OWN_CODE | {"leaky_relu", "elu", "gelu", "silu", "adamw", "adagrad", "rmsprop"}
+# The NumPy back end is compared with scikit-learn, so neither runs a network with these.
+BEYOND_SKLEARN = OWN_CODE | {"stack", "leaky_relu", "elu", "gelu", "silu", "adamw", "adagrad", "rmsprop"}
 BACKPASS = Contender(
     "Backpass",
     _in_packages("backpass_opencl", "rbm", "examples", "predict"),

@@ -43,35 +43,30 @@ def own_adam(w, g, lr) {
 """
 
 
-@dataclass(frozen=True)
 class Network(ShapedWorkload):
-    widths: tuple[int, ...]
-    batch: int
-
+    shape: tuple[int, ...]  # of a row of `x`
     inputs = ("x",)
     optimizer = "adam"
     noise = None  # its distribution, and how many values a row draws
 
-    def __str__(self) -> str:
-        return "/".join([f"{'-'.join(map(str, self.widths))}@{self.batch}", *self.words])
+    @property
+    def input_type(self) -> str:
+        return f"real{list(self.shape)}"
 
     @property
-    def traits(self) -> frozenset[str]:
-        return frozenset(self.words)
+    def flattened(self) -> dict[str, tuple[int, ...]]:
+        """The shape that each matrix reads, where that may be an image."""
+        return {}
 
     @property
     @abstractmethod
-    def matrices(self) -> list[int]:
-        """The number of weights in each product of the forward pass, from the input's on."""
+    def products(self) -> list[int]:
+        """A row's multiply-adds in each product of the forward pass, from the input's on."""
 
     @property
     def flops_per_step(self) -> int:
-        """A multiply and an add for each weight and row in three products, but the input needs no gradient."""
-        return 2 * (3 * sum(self.matrices) - self.matrices[0]) * self.batch
-
-    @property
-    def step_cost(self) -> int:
-        return self.flops_per_step + UPDATE_FLOPS * sum(self.matrices)
+        """Each product has two more for its gradients, but the input needs none."""
+        return 2 * (3 * sum(self.products) - sum(self.products[:1])) * self.batch
 
     @abstractmethod
     def statements(self) -> tuple[list[str], str]:
@@ -86,14 +81,35 @@ class Network(ShapedWorkload):
         lines, loss = self.statements()
         settings = [f"minimize {loss}", f"optimizer = {self.optimizer}(lr = {LEARNING_RATE})", f"batch = {self.batch}"]
         settings += [f"clip = {CLIP}"] * ("clip" in self.traits)
-        return "\n".join([f"input x: real[{self.widths[0]}]", *lines, "train {", *settings, "}\n"])
+        return "\n".join([f"input x: {self.input_type}", *lines, "train {", *settings, "}\n"])
+
+
+@dataclass(frozen=True)
+class DenseNetwork(Network):
+    widths: tuple[int, ...]
+    batch: int
+
+    def __str__(self) -> str:
+        return "/".join([f"{'-'.join(map(str, self.widths))}@{self.batch}", *self.words])
+
+    @property
+    def traits(self) -> frozenset[str]:
+        return frozenset(self.words)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.widths[:1]
+
+    @property
+    def step_cost(self) -> int:
+        return self.flops_per_step + UPDATE_FLOPS * sum(self.products)
 
     def data(self, images: np.ndarray, labels: np.ndarray) -> Arguments:
         return (features(images, self.widths[0]),)
 
 
 @dataclass(frozen=True)
-class Mlp(Network):
+class Mlp(DenseNetwork):
     """A classifier with a softmax output, trained on cross-entropy."""
 
     activation: str = "relu"
@@ -101,13 +117,14 @@ class Mlp(Network):
     extras: tuple[str, ...] = ()
 
     inputs = ("x", "y")
+    last_activation = "softmax"
 
     @property
     def words(self) -> list[str]:
         return [word for word in (self.activation, self.optimizer, *self.extras) if word not in ("relu", "adam")]
 
     @property
-    def matrices(self) -> list[int]:
+    def products(self) -> list[int]:
         return [inputs * outputs for inputs, outputs in pairwise(self.widths)]
 
     @property
@@ -141,7 +158,7 @@ class Mlp(Network):
 
 
 @dataclass(frozen=True)
-class DenoisingAutoencoder(Network):
+class DenoisingAutoencoder(DenseNetwork):
     """Its decoder's weights are its encoder's."""
 
     words = ("dae",)
@@ -151,7 +168,7 @@ class DenoisingAutoencoder(Network):
         return "uniform", self.widths[0]
 
     @property
-    def matrices(self) -> list[int]:
+    def products(self) -> list[int]:
         return [math.prod(self.widths)] * 2
 
     def statements(self) -> tuple[list[str], str]:
@@ -168,7 +185,7 @@ class DenoisingAutoencoder(Network):
 
 
 @dataclass(frozen=True)
-class VariationalAutoencoder(Network):
+class VariationalAutoencoder(DenseNetwork):
     words = ("vae",)
 
     @property
@@ -176,7 +193,7 @@ class VariationalAutoencoder(Network):
         return "normal", self.widths[2]
 
     @property
-    def matrices(self) -> list[int]:
+    def products(self) -> list[int]:
         pixels, hidden, latent = self.widths
         return [pixels * hidden, *[hidden * latent] * 3, hidden * pixels]
 
@@ -200,7 +217,7 @@ class VariationalAutoencoder(Network):
         return net.binary_cross_entropy(net.dense("reconstruction", g), x) + kl
 
 
-def parse_network(text: str) -> Network:
+def parse_network(text: str) -> DenseNetwork:
     """The inverse of `str(case)`."""
     shape, *words = text.split("/")
     if not (found := re.fullmatch(WIDTHS_AND_BATCH, shape)):
@@ -224,15 +241,17 @@ def parse_network(text: str) -> Network:
     return Mlp(widths, batch, activation, optimizer, extras)
 
 
+def log_uniform(generator: random.Random, low: float, high: float) -> int:
+    return round(math.exp(generator.uniform(math.log(low), math.log(high))))
+
+
 def random_cases(count: int, seed: int) -> list[Mlp]:
     """Networks that no kernel was tuned for, with one to six hidden layers."""
     generator = random.Random(seed)
 
-    def log_uniform(low: float, high: float) -> int:
-        return round(math.exp(generator.uniform(math.log(low), math.log(high))))
-
     def draw() -> Mlp:
-        widths = tuple(log_uniform(3, 2000) for _ in range(2 + log_uniform(1, 6)))
-        return Mlp(widths, log_uniform(1, 1024), generator.choice(ACTIVATIONS), generator.choice(OPTIMIZERS))
+        widths = tuple(log_uniform(generator, 3, 2000) for _ in range(2 + log_uniform(generator, 1, 6)))
+        batch = log_uniform(generator, 1, 1024)
+        return Mlp(widths, batch, generator.choice(ACTIVATIONS), generator.choice(OPTIMIZERS))
 
     return [draw() for _ in range(count)]

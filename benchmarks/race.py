@@ -41,7 +41,11 @@ def race(case: Workload, processes: list[Process], data: Arguments, rounds: int,
 
     So in each round all are at the same point in training, on which both scores and the share of zeros depend.
     """
-    processes = [process for process in processes if case.module(process.contender)]
+    processes = [
+        process
+        for process in processes
+        if case.module(process.contender) and (case.tries_one_thread(process.contender) or not process.one_thread)
+    ]
     finalists = [
         _chosen_variant(case, list(its_processes), data, variants)
         for _, its_processes in groupby(processes, lambda process: process.contender)

@@ -64,6 +64,11 @@ class View:
 STEP = "Microseconds a training step."
 STEPS = View(STEP, _in_microseconds, {"ratio": speedup}, has_mean=True)
 LOSSES = View("The loss at the end, after equally many steps; for an RBM, the squared reconstruction error.", _score)
+PEAKS = View(
+    "Each process's peak resident memory, in MiB.",
+    lambda figures: f"{figures.peak_bytes / 2**20:,.0f}",
+    {"share of the lightest peer's": _memory_share},
+)
 LEFT_OUT = "; ".join(f"`{name}.nn` {reason}" for name, reason in SKIPPED.items())
 
 # For each section: its title, the heading of its first column, and its tables.
@@ -83,6 +88,11 @@ TABLES: dict[str, tuple[str, str, list[View]]] = {
         ],
     ),
     "shapes": ("Shapes that nothing was tuned to", "widths@batch", [STEPS, LOSSES]),
+    "images": ("Images", "model@batch", [STEPS, LOSSES]),
+    "random-images": ("Networks for images that nothing was tuned to", "layers@batch", [STEPS, LOSSES]),
+    "sequences": ("Sequences", "model@batch", [STEPS, LOSSES]),
+    "random-sequences": ("Networks for sequences that nothing was tuned to", "layers@batch", [STEPS, LOSSES]),
+    "memory": ("Memory in training", "model@batch", [PEAKS]),
     "rbm": ("Other RBMs", "units@batch", [STEPS, LOSSES]),
     "own": (
         "A user's own code",
@@ -91,14 +101,14 @@ TABLES: dict[str, tuple[str, str, list[View]]] = {
     ),
     "predict": (
         "Prediction",
-        "widths@rows",
+        "model@rows",
         [
             View(
                 "Microseconds a call, from a host array to a host array.",
                 _in_microseconds,
                 {f"to {peer.title}": _time_over(peer.title, None) for peer in (JAX, TORCH, ONNX)},
             ),
-            View("The mean probability of the likeliest class, from the same weights.", _score),
+            View("The mean of each row's highest probability, from the same weights.", _score),
         ],
     ),
     "examples": (
@@ -125,11 +135,7 @@ TABLES: dict[str, tuple[str, str, list[View]]] = {
                 _in_seconds,
                 {"ratio": speedup, "to PyTorch": _time_over(TORCH.title, None)},
             ),
-            View(
-                "Each process's peak resident memory, in MiB.",
-                lambda figures: f"{figures.peak_bytes / 2**20:,.0f}",
-                {"share of the lightest peer's": _memory_share},
-            ),
+            PEAKS,
             View("The last epoch's loss. Each script draws its own initial weights.", _score),
         ],
     ),

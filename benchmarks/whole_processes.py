@@ -177,7 +177,7 @@ def script(name: str, launcher: list[object], options: Namespace) -> Iterator[Re
     yield Record(name, name, text=f"```text\n{done.stdout.strip()}\n```")
 
 
-PROCESS_FAMILIES: dict[str, Callable[[Namespace], Iterator[Record]]] = {
+TIMED_PROCESSES: dict[str, Callable[[Namespace], Iterator[Record]]] = {
     "runs": runs,
     "waiting": waiting,
     "interfaces": interfaces,

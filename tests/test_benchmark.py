@@ -19,9 +19,10 @@ from benchmarks import whole_processes, worker  # noqa: E402
 from benchmarks.chart import draw_chart  # noqa: E402
 from benchmarks.contenders import Setup, backpass_opencl  # noqa: E402
 from benchmarks.contenders.examples import backpass_opencl as example_opencl  # noqa: E402
+from benchmarks.contenders.predict import backpass_opencl as predict_opencl  # noqa: E402
 from benchmarks.contenders.rbm import backpass_opencl as rbm_opencl  # noqa: E402
 from benchmarks.example_cases import EXAMPLE_CASES, FOLDER, SKIPPED, named_examples  # noqa: E402
-from benchmarks.families import FAMILIES, STANDARD, WIDEST, parse_case, table_of  # noqa: E402
+from benchmarks.families import FAMILIES, RANDOM_FAMILIES, STANDARD, WIDEST, parse_case, table_of  # noqa: E402
 from benchmarks.lineups import LINEUPS  # noqa: E402
 from benchmarks.network_cases import ACTIVATIONS, OPTIMIZERS, Network, random_cases  # noqa: E402
 from benchmarks.nvrtc.source import OPTIONS, cuda_source, profile_for  # noqa: E402
@@ -85,7 +86,21 @@ def test_a_case_s_text_names_it_again():
     assert {len(case.widths) - 2 for case in drawn} == set(range(1, 7))
 
 
-@pytest.mark.parametrize("text", ["8@2", "8-1@2", "8-4@2/vae", "8-4@2/tanh/elu", "8-4@2/dae/predict", "8-4@2/cd0"])
+@pytest.mark.parametrize("family", ["images", "sequences"])
+def test_a_stack_s_text_names_it_again(family):
+    drawn = RANDOM_FAMILIES[f"random-{family}"](50, 1)
+    cases = [*FAMILIES[family], *drawn]
+    assert [parse_case(str(case)) for case in cases] == cases
+    assert {table_of(case) for case in FAMILIES[family]} == {family}
+    assert {table_of(case) for case in drawn} == {f"random-{family}"}
+
+
+BAD_STACKS = ["8x8x1-conv4", "8x8x1-conv4@2", "8x8x1-conv4k9-dense2@2", "8x8-conv4-gru4-dense2@2", "8of3-gru4-dense2@2"]
+
+
+@pytest.mark.parametrize(
+    "text", [*BAD_STACKS, "8@2", "8-1@2", "8-4@2/vae", "8-4@2/tanh/elu", "8-4@2/dae/predict", "8-4@2/cd0"]
+)
 def test_a_bad_case_is_refused(text):
     with pytest.raises(ValueError, match="8"):
         parse_case(text)
@@ -131,6 +146,29 @@ def test_a_peer_trains_the_same_classifier(name, words, monkeypatch):
         assert np.diff(losses) == pytest.approx(np.diff(expected), rel=0.005)
 
 
+IMAGE_STACKS = [
+    "13x12x3-conv4k4s2p1-conv4p2d2g2-max2-dense5-dense3",
+    "12x12x1-normconv4p1-residual4-residual6s2-avg2-mean-dense3",
+    "8x8x2-conv3k4s2p1-deconv2k4s2p1",
+    "21x2-conv4k5s2p1-max2-conv4d2g4-dense3",
+]
+SEQUENCE_STACKS = []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["jax", "torch"])
+@pytest.mark.parametrize("text", IMAGE_STACKS + SEQUENCE_STACKS)
+def test_a_peer_trains_the_same_stack(name, text, monkeypatch):
+    monkeypatch.setattr(Network, "steps_per_epoch", 1)
+    case = parse_case(f"{text}@6")
+    data = case.data(*pictures(case.rows))
+    fit = backpass_opencl.trainer(case, Setup(), "numpy")
+    expected = [fit(*data) for _ in range(2)]
+    for losses in outcomes(case, LINEUPS["cpu"][name], data, 2):
+        assert losses == pytest.approx(expected, rel=1e-4)
+        assert np.diff(losses) == pytest.approx(np.diff(expected), rel=0.01)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["jax", "torch"])
 @pytest.mark.parametrize("text", ["16-9@32/dae", "16-9-3@32/vae"])
@@ -145,10 +183,12 @@ def test_a_peer_trains_a_like_autoencoder(name, text):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["jax", "torch", "onnx"])
-def test_a_peer_predicts_the_same(name):
-    case = parse_case("16-9-5-3@2100/predict")
+@pytest.mark.parametrize("text", ["16-9-5-3@2100", *(f"{stack}@220" for stack in IMAGE_STACKS)])
+def test_a_peer_predicts_the_same(name, text):
+    case = parse_case(f"{text}/predict")
     data = case.data(*pictures(case.rows))
-    (expected,) = outcomes(case, LINEUPS["cpu"]["backpass"], data, 1)
+    fit = case.new_fit(predict_opencl, Setup(), {"device": "numpy"})
+    expected = [case.score(fit(*data), None)]
     for scores in outcomes(case, LINEUPS["cpu"][name], data, 1):
         assert scores == pytest.approx(expected, rel=1e-5)
 

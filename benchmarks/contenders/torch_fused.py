@@ -9,9 +9,9 @@ import torch
 from benchmarks.cases import EPOCHS
 from benchmarks.contenders import Fit, Setup
 from benchmarks.contenders.torch_graph import GraphedTraining
-from benchmarks.contenders.torch_layers import Layers
+from benchmarks.contenders.torch_layers import new_layers
 from benchmarks.contenders.torch_setup import compiled, device_of, prepare, wait
-from benchmarks.contenders.weights import initial_weights
+from benchmarks.contenders.weights import layout_choices
 from benchmarks.network_cases import LEARNING_RATE, Network
 
 __all__ = ["choices", "prepare", "trainer"]
@@ -19,7 +19,9 @@ __all__ = ["choices", "prepare", "trainer"]
 
 def choices(case: Network, setup: Setup) -> dict[str, list]:
     noise = {"generator": ["torch", "numpy"]} if case.noise and setup.style == "cpu" else {}
-    return noise | {"outputs_first": [False, True], "permute_once": [False, True]}
+    # A stack takes long to compile, and on a CPU the compiler puts the channels last in any case.
+    layouts = {"outputs_first": [True]} if setup.compiled and "stack" in case.traits else layout_choices(case)
+    return noise | layouts | {"permute_once": [False, True]}
 
 
 def optimizer_class(name: str, setup: Setup) -> Callable[..., torch.optim.Optimizer]:
@@ -43,14 +45,19 @@ def noise_maker(case: Network, device: str, generator: str) -> Callable[[], torc
     return lambda: torch.from_numpy(draw((case.batch, count), np.float32))
 
 
-def trainer(case: Network, setup: Setup, outputs_first: bool, permute_once: bool, generator: str = "torch") -> Fit:
-    device, weights = device_of(setup), initial_weights(case, outputs_first)
-    net = Layers(
-        {name: torch.tensor(w, device=device, requires_grad=True) for name, w in weights.items()}, outputs_first
-    )
+def trainer(
+    case: Network,
+    setup: Setup,
+    outputs_first: bool,
+    permute_once: bool,
+    generator: str = "torch",
+    channels_last: bool = True,
+) -> Fit:
+    device = device_of(setup)
+    net = new_layers(case, device, outputs_first, channels_last, training=True)
     optimizer = optimizer_class(case.optimizer, setup)(net.weights.values(), lr=LEARNING_RATE)
     draw = case.noise and noise_maker(case, device, generator)
-    loss_of = compiled(case.loss, setup)
+    loss_of = compiled(case.loss, setup, whole="recurrent" not in case.traits)
     torch.manual_seed(0)
 
     def shuffled_batches(data):

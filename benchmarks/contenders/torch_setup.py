@@ -17,12 +17,12 @@ def prepare(setup: Setup) -> Ready:
     return Ready(str(torch.__version__), torch.cuda.get_device_name() if probe.is_cuda else "cpu", probe.is_cuda)
 
 
-def compiled(function: Callable, setup: Setup) -> Callable:
+def compiled(function: Callable, setup: Setup, whole: bool = True) -> Callable:
     """Each case and variant compiles the same code again, and past the limit on that, PyTorch would run it eagerly."""
     if not setup.compiled:
         return function
     torch.compiler.config.recompile_limit = torch.compiler.config.accumulated_recompile_limit = 2**16
-    return torch.compile(function, fullgraph=True, dynamic=False)
+    return torch.compile(function, fullgraph=whole, dynamic=False)
 
 
 def device_of(setup: Setup) -> str:

@@ -1,0 +1,1 @@
+"""Networks for images and sequences, described once as a list of layers."""
