@@ -15,15 +15,18 @@ from backpass.building import build
 from backpass.building.arguments import checked_seed, whole_number
 from backpass.building.energies import CHAINS, STEPS, Likelihood
 from backpass.building.live_model import Built
-from backpass.building.reopening import as_saved, check_opened, saved_profile, saved_state
+from backpass.building.reopening import as_saved, check_opened, saved_labelling, saved_profile, saved_state
 from backpass.building.sizes import sizes_from
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
-from backpass.data import tabular
+from backpass.data.declared import tell
 from backpass.data.intake import Data as Data
-from backpass.data.intake import Values, arrays_of, in_form, validation_arrays, with_form_taken
+from backpass.data.intake import Values, arrays_of, in_form, validation_arrays, with_file_names, with_form_taken
+from backpass.data.outputs import with_outputs
+from backpass.data.tabular import Training
 from backpass.runtime.core.dataset import by_input_name, checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
+from backpass.runtime.core.labels import Labelling
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
 from backpass.runtime.devices import Device, find_device
@@ -61,10 +64,10 @@ class Model:
         device: Device,
         seed: int,
         state: dict[str, Array] | None = None,
-        encoding: Encoding | None = None,
+        labelling: Labelling | None = None,
     ) -> None:
         self.device, self._request, self._seed = device, request, seed
-        self._encoding, self._is_fitted = encoding, state is not None
+        self._labelling, self._is_fitted = labelling, state is not None
         self._turns = Turns(survives_fork=device.opencl is None)
         self._made: Built | SizesNeeded
         try:
@@ -72,7 +75,7 @@ class Model:
         except SizesNeeded as needed:
             self._made = needed
         if state is not None:
-            check_opened(self._made, encoding)
+            check_opened(self._made, labelling)
 
     @property
     def _built(self) -> Built:
@@ -80,6 +83,10 @@ class Model:
             sizes = " and ".join(f"'{size}'" for size in self._made.sizes)
             raise DataError(f"this model takes {sizes} from its training data; fit it first, or set them as constants")
         return self._made
+
+    @property
+    def _sized_request(self) -> Request:
+        return self._made.request if isinstance(self._made, Built) else self._request
 
     @property
     def _run(self) -> Run:
@@ -98,8 +105,8 @@ class Model:
 
     @property
     def score_names(self) -> dict[str, list[str]]:
-        """For each output with a value for each class of a table's column, the labels in that order."""
-        return self._encoding.score_names() if self._encoding else {}
+        """For each output with a value for each class that has a label, the labels in that order."""
+        return self._labelling.score_names() if self._labelling else {}
 
     @property
     @_in_turn
@@ -173,54 +180,57 @@ class Model:
         ranks: bool,
         settings: Values,
     ) -> Generator[Progress, None, None]:
-        before = self._made, self._encoding
+        before = self._made, self._labelling
         try:
             arrays, held_out = self._meet(data, valid, settings)
             with closing(self._built.fit(arrays, held_out, stage, watched, resume, ranks, settings)) as reports:
                 for report in reports:
                     self._is_fitted = True
                     yield report
-            if self._encoding and is_table(data) and self._run.spec.stages and settings.get("epochs") != 0:
+            has_trained = self._run.spec.stages and settings.get("epochs") != 0
+            if isinstance(self._labelling, Encoding) and is_table(data) and has_trained:
                 from backpass.data.baseline import comparisons
 
-                for line in comparisons(self._run, self._encoding, arrays, held_out, settings.get("holdout")):
-                    tabular.tell(line)
+                for line in comparisons(self._run, self._labelling, arrays, held_out, settings.get("holdout")):
+                    tell(line)
         except Error:
             if isinstance(self._made, Built) and "run/stage" not in self._run.state:
-                self._made, self._encoding = before  # a first fit that is refused fixes no size, column or label
+                self._made, self._labelling = before  # a first fit that is refused fixes no size, column or label
             raise
 
     def _meet(self, data: Data, valid: Data | None, settings: Values) -> tuple[Values, Values | None]:
-        """The rows as arrays. The first ones decide the open sizes, and a table's columns and labels."""
+        """The rows as arrays. The first ones decide the open sizes, the labels, and a table's columns."""
         seed = self._run.count("seed") if isinstance(self._made, Built) else self._seed
-        arrays, encoding = self._rows(data, training=tabular.Training([seed], valid is not None, settings))
-        held_out = validation_arrays(self._request, valid, encoding)
+        arrays, labelling = self._rows(data, training=Training([seed], valid is not None, settings))
+        held_out = validation_arrays(self._sized_request, arrays, valid, labelling)
         if isinstance(self._made, SizesNeeded):
             consts = {**self._request.consts, **sizes_from(arrays, self._made)}
             self._made = Built(replace(self._request, consts=consts), self.device, self._seed)
-        if encoding and not self._encoding:
-            self._encoding = tabular.with_outputs(self._built.request, encoding)
+        if labelling and not self._labelling:
+            self._labelling = with_outputs(self._built.request, labelling)
         return arrays, held_out
 
     def _rows(
-        self, data: Data, wanted: Collection[str] | None = None, training: tabular.Training | None = None
-    ) -> tuple[Values, Encoding | None]:
-        request = self._made.request if isinstance(self._made, Built) else self._request
-        arrays, encoding = arrays_of(request, data, self._encoding, wanted, training)
-        if self._is_fitted and encoding and not (self._encoding or encoding.is_plain):
-            raise DataError("this model was trained on arrays, so a table for it may hold no labels, only numbers")
-        return arrays, encoding
+        self, data: Data, wanted: Collection[str] | None = None, training: Training | None = None
+    ) -> tuple[Values, Labelling | None]:
+        arrays, labelling = arrays_of(self._sized_request, data, self._labelling, wanted, training)
+        if self._is_fitted and labelling and not (self._labelling or labelling.is_plain):
+            raise DataError("this model was trained on arrays, so its data may hold no labels, only numbers")
+        return arrays, labelling
 
     def _with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        return self._encoding.with_labels(outputs) if self._encoding else outputs
+        return self._labelling.with_labels(outputs) if self._labelling else outputs
 
     def _predicted_from(self) -> set[str] | None:
         routine = self._run.spec.predict
         return {key.partition("/")[0] for key in routine.reads} if routine else None
 
     def predict(self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]) -> dict[str, Array]:
-        """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
-        data = in_form(data, form) if form else data
+        """Each output whose inputs were given, with one row for each example, and classes as labels.
+
+        For a folder of images, `file` has their names.
+        """
+        data = data if type(data) is dict and not form else in_form(data, form)
         built = self._built
         seed = built.seed_for_call(seed)
         if self._turns.refusal or not (outputs := built.repeated and built.repeated.answer(data, seed)):
@@ -228,7 +238,7 @@ class Model:
                 outputs = self._run.predict(self._rows(data, self._predicted_from())[0], seed)
                 if repeated := self._built.repeated:
                     repeated.notice(data, seed, outputs)
-        return self._with_labels(outputs)
+        return with_file_names(data, self._with_labels(outputs))
 
     def predict_pieces(
         self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]
@@ -238,8 +248,10 @@ class Model:
         return self._turns.each(self._pieces(data, self._built.seed_for_call(seed)))
 
     def _pieces(self, data: Data, seed: int) -> Iterator[dict[str, Array]]:
+        first = 0
         for outputs in self._run.predict_pieces(self._rows(data, self._predicted_from())[0], seed):
-            yield self._with_labels(outputs)
+            yield with_file_names(data, self._with_labels(outputs), first)
+            first += max(map(len, outputs.values()), default=0)
 
     @_in_turn
     def evaluate(self, data: Data, seed: int | None = None, **form: Unpack[FormOptions]) -> dict[str, float]:
@@ -280,7 +292,7 @@ class Model:
         data = in_form(data, form)
         from backpass.pictures.confusion import count_confusion
 
-        return count_confusion(self._run, self._rows(data)[0], self._encoding, output, target, checked_seed(seed))
+        return count_confusion(self._run, self._rows(data)[0], self._labelling, output, target, checked_seed(seed))
 
     def explain(self, format: str = "text") -> str:
         """The forward pass, the derived backward pass and the update, as "text", "latex" or "html"."""
@@ -292,14 +304,14 @@ class Model:
         """What a notebook shows."""
         from backpass.compiler.explain.notebook import notebook_view
 
-        return notebook_view(self._made.request if isinstance(self._made, Built) else self._request)
+        return notebook_view(self._sized_request)
 
     @_in_turn
     def export(self, path: str | os.PathLike[str], only: Collection[str] | None = None) -> None:
         """Writes a NumPy module (.py) or ONNX (.onnx) for all outputs or `only` some, or the weights (.safetensors)."""
         from backpass.export import export
 
-        export(self._built, self._encoding, path, only)
+        export(self._built, self._labelling, path, only)
 
     @_in_turn
     def sample(self, count: int = 64, steps: int = 1000, seed: int | None = None) -> dict[str, Array]:
@@ -335,7 +347,7 @@ class Model:
         write_saved(path, replace(self._saved(), command=command or {}))
 
     def _saved(self) -> SavedModel:
-        return as_saved(self._built, self._encoding)
+        return as_saved(self._built, self._labelling)
 
     @_in_turn
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
@@ -392,5 +404,6 @@ def _opened(
     consts = build.as_sources(saved.consts | dict(consts or {}))
     request = Request(saved.source, saved.filename, consts, dtype=build.dtype_name(dtype or saved.dtype))
     found, state = find_device(device), saved_state(saved, checked_seed(seed))
-    encoding = Encoding.from_json(saved.table) if saved.table else None
-    return Model(replace(request, profile=saved_profile(saved, found, schedule)), found, 0, state, encoding)
+    return Model(
+        replace(request, profile=saved_profile(saved, found, schedule)), found, 0, state, saved_labelling(saved)
+    )

@@ -13,12 +13,13 @@ from backpass.building.kept_tunings import tuning_from
 from backpass.building.live_model import Built
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.targets.opencl.profile import Profile
+from backpass.runtime.core.labels import ClassNames, Labelling
 from backpass.runtime.devices import Device
 from backpass.runtime.saved import SavedModel
 from backpass.runtime.tables.encoding import Encoding
 
 
-def as_saved(built: Built, encoding: Encoding | None) -> SavedModel:
+def as_saved(built: Built, labelling: Labelling | None) -> SavedModel:
     request, opencl, kernels = built.request, built.device.opencl, {}
     if request.profile and opencl:
         kernels = {
@@ -27,8 +28,14 @@ def as_saved(built: Built, encoding: Encoding | None) -> SavedModel:
             "tuning": asdict(request.profile.tuning),
         }
     name, state = os.path.basename(request.filename), built.state_at_rest()
-    table = encoding.to_json() if encoding else {}
-    return SavedModel(request.source, name, dict(request.consts), request.dtype, state, kernels, {}, table)
+    table, classes = (labelling.to_json() if isinstance(labelling, kind) else {} for kind in (Encoding, ClassNames))
+    return SavedModel(request.source, name, dict(request.consts), request.dtype, state, kernels, {}, table, classes)
+
+
+def saved_labelling(saved: SavedModel) -> Labelling | None:
+    if saved.table:
+        return Encoding.from_json(saved.table)
+    return ClassNames(**saved.classes) if saved.classes else None
 
 
 def saved_state(saved: SavedModel, seed: int | None) -> dict[str, Array]:
@@ -38,13 +45,13 @@ def saved_state(saved: SavedModel, seed: int | None) -> dict[str, Array]:
     return state
 
 
-def check_opened(made: Built | SizesNeeded, encoding: Encoding | None) -> None:
+def check_opened(made: Built | SizesNeeded, labelling: Labelling | None) -> None:
     from backpass.runtime.saved.damage import mismatches, refuse
 
     if isinstance(made, SizesNeeded):
         raise DataError(f"the saved model is damaged: its constants lack the size '{made.sizes[0]}'")
-    if encoding:
-        refuse("the saved model", mismatches(encoding, made.run.spec))
+    if labelling:
+        refuse("the saved model", mismatches(labelling, made.run.spec))
 
 
 def saved_profile(saved: SavedModel, device: Device, schedule: str | None) -> Profile | None:

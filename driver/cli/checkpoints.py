@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import os
 import re
 import signal
 import threading
@@ -17,6 +18,7 @@ from backpass.cli.models import read_program
 from backpass.cli.options import form, given
 from backpass.cli.paths import still_free
 from backpass.data.files import DataSource
+from backpass.data.images.folder import ImageFolder
 from backpass.model import Model
 from backpass.runtime.ranks.world import world
 from backpass.runtime.saved import SavedModel
@@ -37,10 +39,12 @@ def describe_command(args: argparse.Namespace) -> dict[str, Any]:
         found = {}
         for source in map(DataSource.parse, arguments):
             digest = "pipe"  # which can be read only once
-            if source.path.is_file() or not source.path.exists():
+            if source.path.is_dir():
+                digest = ImageFolder(source.path).digest()
+            elif source.path.is_file() or not source.path.exists():
                 with open(source.path, "rb") as file:
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
-            found[f"{source.input_name or ''} {digest}"] = source.path.name
+            found[f"{source.input_name or ''} {digest}"] = os.path.basename(os.path.abspath(source.path))
         return found
 
     settings = given(args, *SETTINGS)

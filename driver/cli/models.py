@@ -13,7 +13,7 @@ from backpass.runtime.saved import is_saved_model, read_saved
 
 if TYPE_CHECKING:
     from backpass.model import Model
-    from backpass.runtime.tables.encoding import Encoding
+    from backpass.runtime.core.labels import Labelling
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,17 @@ class Program:
     filename: str
     consts: dict[str, Any]
     dtype: str = "float32"
-    encoding: "Encoding | None" = None
+    labelling: "Labelling | None" = None
     is_saved: bool = False
 
 
 def read_program(args: argparse.Namespace) -> Program:
     if is_saved_model(args.model):
-        from backpass.runtime.tables.encoding import Encoding
+        from backpass.building.reopening import saved_labelling
 
         saved = read_saved(args.model)
-        encoding = Encoding.from_json(saved.table) if saved.table else None
-        return Program(saved.source, saved.filename, saved.consts | dict(args.consts), saved.dtype, encoding, True)
+        labelling = saved_labelling(saved)
+        return Program(saved.source, saved.filename, saved.consts | dict(args.consts), saved.dtype, labelling, True)
     return Program(build.read_source(args.model), args.model, dict(args.consts))
 
 
@@ -42,11 +42,11 @@ def read_with_data(args: argparse.Namespace) -> tuple[Program, Mapping[str, Any]
     if not args.data:
         return program, None
     from backpass.cli.paths import load_data
-    from backpass.data import tabular
+    from backpass.data.intake import rows_of
 
     consts = build.as_sources(program.consts)
     request = Request(program.source, program.filename, consts, dtype=program.dtype, lenient=program.is_saved)
-    arrays, _ = tabular.rows(request, load_data(args), program.encoding)
+    arrays, _ = rows_of(request, load_data(args), program.labelling)
     return replace(program, consts=build.with_sizes(request, arrays)), arrays
 
 

@@ -13,15 +13,22 @@ from backpass.cli import options
 from backpass.cli.paths import check_output, load_data
 from backpass.cli.printing import print_table, tell
 from backpass.compiler.pipeline import Request
-from backpass.data import tabular
 from backpass.data.files import DataSource
+from backpass.data.images.folder import ImageFolder
+from backpass.data.intake import Data, rows_of
 from backpass.datasets import fashion, recipes
+from backpass.runtime.tables.sources import TableSource
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("example", nargs="?", metavar="EXAMPLE", help="an example's name, or `table`; leave it out to list them")
-    add("--data", nargs=1, default=[], metavar="PATH", help="the table; or an example's own text, or folder of images")
+    add(
+        "example",
+        nargs="?",
+        metavar="EXAMPLE",
+        help="an example or a kind of data; leave it out to list them",
+    )
+    add("--data", nargs=1, default=[], metavar="PATH", help="your table or folder of images; or an example's own data")
     add("--download", action="store_true", help="download Fashion-MNIST (31 MB), if it is needed and not here")
     add("--target", metavar="COLUMN", help="the table's column to predict, by name or position")
     add("--task", choices=["classifier", "regressor"], help="default: by what the target holds")
@@ -35,18 +42,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.example == "table":
-        return _for_table(args)
-    if args.target or args.task or args.excepted or args.category or options.form(args):
+    if args.example != "table" and (args.target or args.task or args.excepted or args.category or options.form(args)):
         raise Error("--target, --task, --except, --category and a table's form are for `backpass new table`")
+    if args.example in FOR_OWN_DATA:
+        return _for_own_data(args)
     files = (file for file in recipes.EXAMPLES.iterdir() if file.name.endswith(".nn"))
     sources = dict(sorted((file.name.removesuffix(".nn"), file.read_text("utf-8")) for file in files))
     if args.example is None:
         summaries = [(name, _first_sentence(source)) for name, source in sources.items()]
-        print_table([*summaries, ("table", "A first model for your own --data TABLE and --target COLUMN.")])
+        own = [(name, f"A first model for your own {needs}.") for name, (needs, _) in FOR_OWN_DATA.items()]
+        print_table(summaries + own)
         return 0
     if (name := args.example.removesuffix(".nn")) not in sources:
-        raise Error(f"there is no example '{name}'; {_advice(name, [*sources, 'table'])}")
+        raise Error(f"there is no example '{name}'; {_advice(name, [*sources, *FOR_OWN_DATA])}")
     return _copy_example(name, sources[name], args)
 
 
@@ -101,25 +109,50 @@ def _example_data(name: str, args: argparse.Namespace) -> recipes.Files:
     return recipes.from_images(name, folder) if folder else {}
 
 
-def _for_table(args: argparse.Namespace) -> int:
-    if not args.data or args.target is None:
-        args.parser.error("table needs --data TABLE and --target COLUMN")
+def _for_own_data(args: argparse.Namespace) -> int:
+    needs, write = FOR_OWN_DATA[args.example]
+    if not args.data or (args.example == "table" and args.target is None):
+        args.parser.error(f"{args.example} needs {needs}")
     [data] = args.data
-    output = args.output or DataSource.parse(data).path.name.removesuffix(".gz").rsplit(".", 1)[0] + ".nn"
+    name = os.path.basename(os.path.abspath(DataSource.parse(data).path))
+    output = args.output or name.removesuffix(".gz").rsplit(".", 1)[0] + ".nn"
     check_output(output, args)
     if os.path.isfile(output) and not args.force:
         raise Error(f"{output} exists; replace it with --force, or choose another name with -o")
-    table = load_data(args)
-    if isinstance(table, dict):
-        raise DataError(f"{data} holds arrays, not a table; for a model of arrays to edit, run: backpass new digits")
-    from backpass.first_model.task import first_model
-
-    request = Request(first_model(table.open(), args.target, args.task, args.excepted, args.category, tell), output)
-    build.with_sizes(request, tabular.rows(request, table, None)[0])  # what training would refuse, refuse now
+    source = write(args, load_data(args), output)
     with atomic_write(output) as file:
-        file.write(request.source.encode())
+        file.write(source.encode())
     form = options.form(args)
     again = ["--header" if form.pop("header") else "--no-header"] if "header" in form else []
     again += [f"--missing={word}" for word in form.pop("missing", [])] + [f"--{key}={form[key]}" for key in form]
     print(f"wrote {output}; to train it: {command_line(['backpass', 'train', output, '--data', data, *again])}")
     return 0
+
+
+def _table_model(args: argparse.Namespace, table: Data, output: str) -> str:
+    if isinstance(table, ImageFolder):
+        raise DataError(f"{table.path} is a folder, not a table; for its images, run `backpass new images`")
+    if not isinstance(table, TableSource):
+        raise DataError(
+            f"{args.data[0]} holds arrays, not a table; for a model of arrays to edit, run: backpass new digits"
+        )
+    from backpass.first_model.task import first_model
+
+    request = Request(first_model(table.open(), args.target, args.task, args.excepted, args.category, tell), output)
+    build.with_sizes(request, rows_of(request, table, None)[0])  # what training would refuse, refuse now
+    return request.source
+
+
+def _image_model(args: argparse.Namespace, folder: Data, _: str) -> str:
+    if not isinstance(folder, ImageFolder):
+        raise DataError(f"{args.data[0]} is no folder; give one that has a subfolder of images for each class")
+    from backpass.first_model.images import image_model
+
+    return image_model(folder)
+
+
+#: What each first model needs, and what writes it.
+FOR_OWN_DATA = {
+    "table": ("--data TABLE and --target COLUMN", _table_model),
+    "images": ("--data FOLDER", _image_model),
+}

@@ -38,7 +38,8 @@ def add_data(
         default=[],
         required=required,
         metavar="DATA",
-        help=f"{purpose}: a table (CSV, TSV, Parquet, xlsx), FILE.npz, or NAME=FILE (.npy or IDX) for each input",
+        help=f"{purpose}: a table (CSV, TSV, Parquet, xlsx), a folder of images, FILE.npz, "
+        "or NAME=FILE (.npy or IDX) for each input",
     )
     if flag == "--data":
         add_form(parser)

@@ -11,6 +11,7 @@ from backpass.base.atomic import StrPath, check_writable
 from backpass.base.errors import DataError, Error
 from backpass.cli.options import form
 from backpass.data.files import Arrays, DataSource, read_data
+from backpass.data.images.folder import ImageFolder
 from backpass.runtime.tables.sources import TableSource
 
 SWEEP_RECORD = ".sweep"  # follows the name of a sweep's output
@@ -18,13 +19,17 @@ SWEEP_RECORD = ".sweep"  # follows the name of a sweep's output
 
 def load_data(
     args: argparse.Namespace, inputs: Collection[str] | None = None, option: str = "data"
-) -> Arrays | TableSource:
+) -> Arrays | TableSource | ImageFolder:
     """An archive may hold more than the model needs, but a file that is given by name must be an input's."""
     sources = [DataSource.parse(argument) for argument in getattr(args, option)]
     for source in sources:
         if inputs is not None and source.input_name and unicodedata.normalize("NFKC", source.input_name) not in inputs:
             raise DataError(f"the model has no input '{source.input_name}'; it has {', '.join(inputs) or 'none'}")
     for source in sources:
+        if source.path.is_dir():
+            if len(sources) > 1 or source.input_name or (option == "data" and form(args)):
+                raise DataError(f"{source.path} is a folder, which takes no other file, input's name or table's form")
+            return ImageFolder(source.path)
         if source.is_table():
             if len(sources) > 1:
                 raise DataError(f"{source.path} is a table, which gives all the inputs; give no other file with it")

@@ -14,6 +14,7 @@ from backpass.cli.paths import load_data
 from backpass.cli.results import add_destination, check_destination, write_results
 from backpass.data.predictions import Outputs
 from backpass.pictures.images import MOST_IMAGES
+from backpass.runtime.tables.sources import TableSource
 
 if TYPE_CHECKING:
     from backpass.runtime.tables.table import Column
@@ -33,14 +34,15 @@ def run(args: argparse.Namespace) -> int:
     check_destination(args)
     model, seed = load_for_inference(args)
     data = load_data(args, model.inputs)
-    if args.keep and isinstance(data, dict):
+    if args.keep and not isinstance(data, TableSource):
         raise DataError("--keep copies a column, so the data must be a table")
     kept: dict[str, Iterator[str]] = {}
 
     def with_copies(outputs: Outputs) -> Outputs:
         if not outputs:
             raise DataError(f"{args.model} has no output that these inputs give; `backpass check` lists its outputs")
-        if not (kept or isinstance(data, dict)):  # by now the model has opened the table, in the form that it knows
+        # By now the model has opened the table, in the form that it knows.
+        if args.keep and not kept and isinstance(data, TableSource):
             kept.update({column.name: _as_written(column) for column in map(data.open().chosen, args.keep)})
         rows = max(map(len, outputs.values()))
         copies = {name: np.array(list(islice(cells, rows)), np.str_) for name, cells in kept.items()}

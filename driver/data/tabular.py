@@ -1,29 +1,26 @@
-"""Joins a model to tables: what its inputs ask of one, and which outputs are in its labels."""
+"""Joins a model to tables: what its inputs ask of one, and the arrays that they get."""
 
 import math
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from backpass.base.errors import CompileError
 from backpass.base.functions import Array
 from backpass.building import build
 from backpass.compiler import pipeline
-from backpass.compiler.open_sizes import OpenInput, SizesNeeded
 from backpass.compiler.pipeline import Request
+from backpass.data.declared import DeclaredInput, declared_inputs, tell
 from backpass.runtime.core.lazy import Rows
 from backpass.runtime.core.order import kept_and_held
 from backpass.runtime.streaming import memory
 from backpass.runtime.streaming.file_array import ArrayWriter
 from backpass.runtime.streaming.holding import mapped_if_small
 from backpass.runtime.tables.encoding import Encoding
-from backpass.runtime.tables.sources import TableSource, is_table
+from backpass.runtime.tables.sources import TableSource
 
 if TYPE_CHECKING:
-    from backpass.compiler.ir.node import Node
     from backpass.runtime.tables.encoder import Encoder
     from backpass.runtime.tables.learn import Declared
     from backpass.runtime.tables.table import Table
@@ -41,27 +38,20 @@ class Training:
     consts: Sequence[Mapping[str, str]] = field(default_factory=lambda: [{}])
 
 
-def tell(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-def rows(
+def table_rows(
     request: Request,
-    data: Any,
+    source: TableSource,
     encoding: Encoding | None,
     wanted: Collection[str] | None = None,
     training: Training | None = None,
-) -> tuple[Mapping[str, Any], Encoding | None]:
-    """The data as arrays, and the encoding, which a table decides if there is none yet.
+) -> tuple[Mapping[str, Any], Encoding]:
+    """The table as arrays, and the encoding, which it decides if there is none yet.
 
     `wanted` names the inputs of a prediction, which keeps every row.
     """
-    if not is_table(data):
-        return data, encoding
     from backpass.runtime.tables import summary
     from backpass.runtime.tables.encoder import Encoder
 
-    source = data if isinstance(data, TableSource) else TableSource(data)
     if (key := None if wanted is None else frozenset(wanted)) not in source.encoded:
         table = source.open(encoding, keeps_rows=wanted is not None)
         if encoding is None:
@@ -92,7 +82,8 @@ def _learned(request: Request, table: "Table", wanted: Collection[str] | None, t
     from backpass.runtime.tables.learn import learn
     from backpass.runtime.tables.statistics import measure
 
-    inputs = [each for each in _declared(request) if wanted is None or each.name in wanted or _is_in(table, each)]
+    declared = map(_for_table, declared_inputs(request))
+    inputs = [each for each in declared if wanted is None or each.name in wanted or _is_in(table, each)]
     encoding, usable = learn(table, inputs, tell)
     share, features = 0.0, set[str]()
     if training:
@@ -144,69 +135,19 @@ def _is_in(table: "Table", each: "Declared") -> bool:
     return each.rest or all(table.find(key) for key in each.columns or (each.name,))
 
 
-def _declared(request: Request) -> list["Declared"]:
-    from backpass.compiler.syntax import tree
-    from backpass.compiler.syntax.qualifiers import read_qualifiers
+def _for_table(each: DeclaredInput) -> "Declared":
     from backpass.runtime.tables.learn import Declared
 
-    try:
-        types: dict[str, OpenInput] = {}
-        program = pipeline.elaborated(request)
-    except SizesNeeded as needed:
-        types, program = dict(needed.open_inputs), needed.program
-    types |= {name: OpenInput(node.kind.classes, list(node.shape)) for name, node in program.inputs.items()}
-    inputs = []
-    for line in pipeline.parse(request):
-        if isinstance(line, tree.Declaration) and line.keyword and line.keyword.text == "input" and line.type:
-            name, size, words = line.name.text, line.type.classes, read_qualifiers(line.qualifiers)
-            known = types.get(name, OpenInput("?", ["?"]))  # its sizes are computed from open ones
-            sizes = [each for each in known.shape if isinstance(each, int)]
-            inputs.append(
-                Declared(
-                    name,
-                    line.type.kind.text,
-                    cells=math.prod(sizes) if sizes == known.shape else None,
-                    classes=known.classes if isinstance(known.classes, int) else None,
-                    mapping=size.text if isinstance(size, tree.Name) else f"input {name}",
-                    optional=words.optional,
-                    columns=words.columns,
-                    rest=words.rest,
-                    categories=words.categories,
-                )
-            )
-    return inputs
-
-
-def with_outputs(request: Request, encoding: Encoding) -> Encoding:
-    """Finds the outputs that count a mapping's classes: those that grow when its size does."""
-    from backpass.compiler.ir.program import inputs_of
-    from backpass.compiler.ir.reductions import Softmax
-
-    program = pipeline.elaborated(request)
-    users = {each.mapping: name for name, each in encoding.inputs.items() if each.mapping and each.kind == "class"}
-    grown = {}
-    for mapping, user in users.items():
-        try:
-            larger = {**request.consts, mapping: str(program.inputs[user].kind.classes + 1)}
-            grown[mapping] = pipeline.elaborated(replace(request, consts=larger)).outputs
-        except CompileError:  # the size is a plain number, here or elsewhere in the model
-            continue
-    encoding = replace(encoding, outputs={}, scores={})
-    for name, node in program.outputs.items():
-        alike = [mapping for mapping, user in users.items() if program.inputs[user].kind.classes == _count(node)]
-        found = [mapping for mapping in alike if mapping in grown and _count(grown[mapping][name]) == _count(node) + 1]
-        if not found and (node.kind.classes or isinstance(node.op, Softmax)):
-            # With only the count to go by, it is the class that the output does not read, and so predicts.
-            found = [mapping for mapping in alike if mapping not in grown and users[mapping] not in inputs_of(node)]
-        if len(found) > 1:
-            tell(f"warning: '{name}' could have the labels of several inputs, so it has none; name their sizes")
-        elif found and node.kind.classes:
-            encoding.outputs[name] = found[0]
-        elif found and len(encoding.labels[found[0]]) == _count(node):
-            encoding.scores[name] = found[0]
-    return encoding
-
-
-def _count(node: "Node") -> int:
-    """The classes that a value chooses among, or has a score for."""
-    return node.kind.classes or (node.shape[0] if node.rank == 1 else 0)
+    sizes, words = [size for size in each.shape if isinstance(size, int)], each.qualifiers
+    cells = math.prod(sizes) if sizes == each.shape else None
+    return Declared(
+        each.name,
+        each.kind,
+        cells,
+        each.classes,
+        each.mapping,
+        words.optional,
+        words.columns,
+        words.rest,
+        words.categories,
+    )

@@ -16,17 +16,18 @@ from backpass.compiler.exporting import exported_module, inputs_read, prediction
 from backpass.compiler.ir.program import variables_of
 from backpass.export.onnx_file import onnx_bytes
 from backpass.export.weights import weights_bytes
+from backpass.runtime.core.labels import Labelling
 from backpass.runtime.tables.encoding import Encoding
 
 FORMATS = (".py", ".onnx", ".safetensors")
 
 
-def export(built: Built, encoding: Encoding | None, path: StrPath, only: Collection[str] | None) -> None:
+def export(built: Built, labelling: Labelling | None, path: StrPath, only: Collection[str] | None) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in FORMATS:
         raise Error(f"cannot export to {os.fspath(path)}: the name must end in .py, .onnx or .safetensors")
     if suffix != ".safetensors":
-        contents = _prediction(built, encoding, _outputs(built, only), as_onnx=suffix == ".onnx")
+        contents = _prediction(built, labelling, _outputs(built, only), as_onnx=suffix == ".onnx")
     elif only is not None:
         raise Error("a .safetensors file takes all the weights, so there are no outputs to choose")
     else:
@@ -57,20 +58,20 @@ def _values(built: Built, names: list[str]) -> dict[str, Array]:
     return {name: np.asarray(state[name], order="C") for name in names}
 
 
-def _prediction(built: Built, encoding: Encoding | None, outputs: list[str], as_onnx: bool) -> bytes:
+def _prediction(built: Built, labelling: Labelling | None, outputs: list[str], as_onnx: bool) -> bytes:
     run, derived = built.run, prediction_only(built.request, outputs)
     clock = run.clock(run.count("stage"), None)
     values = _values(built, variables_of(*derived.predict.roots))
     values |= {f"run/{name}": np.array(getattr(clock, name), np.uint64) for name in ("seed", "step", "epoch")}
     labels, table = {}, {}
-    if encoding:
-        classes = {name: np.arange(run.spec.outputs[name].classes) for name in outputs if name in encoding.outputs}
-        labels = encoding.with_labels(classes)
-        table = encoding.to_json()
+    if labelling:
+        classes = {name: np.arange(run.spec.outputs[name].classes) for name in outputs if name in labelling.outputs}
+        labels = labelling.with_labels(classes)
+        table = labelling.to_json() if isinstance(labelling, Encoding) else {}
     if as_onnx:
-        if encoding:
-            inputs = {name: each for name, each in table["inputs"].items() if name in inputs_read(derived)}
-            scores = {name: names for name, names in encoding.score_names().items() if name in outputs}
-            table = {"inputs": inputs, "labels": encoding.labels, "scores": scores}
+        if labelling:
+            inputs = {name: each for name, each in table.get("inputs", {}).items() if name in inputs_read(derived)}
+            scores = {name: names for name, names in labelling.score_names().items() if name in outputs}
+            table = {"inputs": inputs, "labels": labelling.labels, "scores": scores}
         return onnx_bytes(built.request, derived, values, labels, table)
     return exported_module(built.request, derived, values, labels, table).encode()

@@ -1,1 +1,1 @@
-"""The first model for a table, which `backpass new table` writes."""
+"""The first models for users' own data, which `backpass new` writes."""

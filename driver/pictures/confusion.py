@@ -15,9 +15,9 @@ from backpass.base.functions import Array
 from backpass.data.predictions import write_predictions
 from backpass.pictures.charts import check_chart, write_confusion
 from backpass.runtime.core.dataset import Dataset
+from backpass.runtime.core.labels import Labelling
 from backpass.runtime.core.run import Run
 from backpass.runtime.core.spec import Port
-from backpass.runtime.tables.encoding import Encoding
 
 MOST_CLASSES = 4096
 
@@ -54,13 +54,13 @@ def check_confusion_file(path: StrPath) -> None:
 def count_confusion(
     run: Run,
     arrays: Mapping[str, Any],
-    encoding: Encoding | None,
+    labelling: Labelling | None,
     output: str | None,
     target: str | None,
     seed: int | None,
 ) -> Confusion:
     data = Dataset(run.spec, arrays)
-    output, target = _chosen_pair(run, data, encoding, output, target)
+    output, target = _chosen_pair(run, data, labelling, output, target)
     count = _classes(run.spec.inputs[target])
     if count > MOST_CLASSES:
         raise DataError(f"'{target}' has {count:,} classes, and a confusion matrix may have {MOST_CLASSES:,}")
@@ -69,8 +69,8 @@ def count_confusion(
     answers = [_decided(output, run.spec.outputs[output], piece[output]) for piece in run.predict_pieces(arrays, seed)]
     counts = np.bincount(truth * count + np.concatenate(answers)[known], minlength=count**2)
     labels = np.arange(count)
-    if encoding and (mapping := _mapping(encoding, target)):
-        labels = replace(encoding, outputs={target: mapping}).with_labels({target: labels})[target]
+    if labelling and (mapping := labelling.mappings.get(target)):
+        labels = replace(labelling, outputs={target: mapping}).with_labels({target: labels})[target]
     return Confusion(output, target, list(map(str, labels)), counts.reshape(count, count))
 
 
@@ -85,19 +85,15 @@ def _scores(port: Port) -> int:
     return max(size, 2) if port.kind == "real" and size == max(port.shape, default=1) else 0
 
 
-def _mapping(encoding: Encoding, target: str) -> str | None:
-    return encoding.inputs[target].mapping if target in encoding.inputs else None
-
-
 def _chosen_pair(
-    run: Run, data: Dataset, encoding: Encoding | None, output: str | None, target: str | None
+    run: Run, data: Dataset, labelling: Labelling | None, output: str | None, target: str | None
 ) -> tuple[str, str]:
     """An output, and an input with as many classes that it does not read. A decision goes before scores."""
     spec, needs = run.spec, run.spec.predict.needs if run.spec.predict else {}
 
     def share_labels(name: str, truth: str) -> bool:
-        mappings = encoding.outputs | encoding.scores if encoding else {}
-        return not encoding or name not in mappings or mappings[name] == _mapping(encoding, truth)
+        mappings = labelling.outputs | labelling.scores if labelling else {}
+        return not labelling or name not in mappings or mappings[name] == labelling.mappings.get(truth)
 
     pairs = [
         (name, truth)

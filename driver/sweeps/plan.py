@@ -17,8 +17,9 @@ from backpass.compiler.diagnostics import did_you_mean
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
 from backpass.compiler.targets.opencl.profile import Tuning
-from backpass.data import tabular
 from backpass.data.intake import Data, arrays_of, validation_arrays
+from backpass.data.outputs import with_outputs
+from backpass.data.tabular import Training
 from backpass.model import Model
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.lazy import small_slices
@@ -35,11 +36,11 @@ class Plan:
         self.request, self.ledger = request, ledger
         self.loop_settings, self.settings = split_settings(settings)
         points = [build.as_sources(point) for point in ledger.points]
-        training = tabular.Training(ledger.seeds, valid is not None, settings, points)
-        arrays, self.encoding = arrays_of(
+        training = Training(ledger.seeds, valid is not None, settings, points)
+        arrays, self.labelling = arrays_of(
             self._at(0), data, None, training=None if ledger.measures_all_rows else training
         )
-        held_out = validation_arrays(self._at(0), valid, self.encoding)
+        held_out = validation_arrays(self._at(0), arrays, valid, self.labelling)
         try:
             builds = self._builds()
         except SizesNeeded as needed:
@@ -103,7 +104,7 @@ class Plan:
 
     def model(self, point: int, device: Device, state: dict[str, Array] | None) -> Model:
         request = self._at(point)
-        return Model(request, device, 0, state, self.encoding and tabular.with_outputs(request, self.encoding))
+        return Model(request, device, 0, state, self.labelling and with_outputs(request, self.labelling))
 
 
 def _digests(data: Dataset) -> dict[str, str]:

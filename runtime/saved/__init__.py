@@ -22,6 +22,7 @@ FIELD_TYPES = {
     "kernels": dict,
     "command": dict,
     "table": dict,
+    "classes": dict,
 }
 
 
@@ -35,10 +36,11 @@ class SavedModel:
     kernels: dict[str, Any] = field(default_factory=dict)  # the device that it ran on, and the choices made for it
     command: dict[str, Any] = field(default_factory=dict)  # what `backpass train` was given, for --resume
     table: dict[str, Any] = field(default_factory=dict)  # the columns and labels, if it was trained on a table
+    classes: dict[str, Any] = field(default_factory=dict)  # or the labels, if on a folder of images or a text
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         """A model's pickle names this class and its module, and may hold a table of format 1."""
-        vars(self).update(pickled)
+        vars(self).update({"classes": {}} | pickled)
         if "has_header" in self.table:
             self.table = _table_from_format_1(self.table, "the pickle")
 
@@ -59,7 +61,7 @@ def write_saved(path: StrPath, saved: SavedModel) -> None:
 def read_saved(path: StrPath, may_be_sweep: bool = False) -> SavedModel:
     import safetensors
 
-    from backpass.runtime.saved.damage import refuse, table_faults
+    from backpass.runtime.saved.damage import class_faults, refuse, table_faults
 
     if not _starts_as_safetensors(path):
         raise DataError(f"{path} is not a saved model; `backpass train` writes one")
@@ -78,6 +80,8 @@ def read_saved(path: StrPath, may_be_sweep: bool = False) -> SavedModel:
         raise DataError(f"{path} is damaged: its dtype is neither float32 nor float64")
     if fields["table"]:
         refuse(path, table_faults(fields["table"]))
+    if fields["classes"]:
+        refuse(path, class_faults(fields["classes"]))
     return SavedModel(**fields, state=state)
 
 
@@ -96,7 +100,7 @@ def _read_fields(metadata: dict[str, str], path: StrPath) -> dict[str, Any]:
     if METADATA_KEY not in metadata:
         raise DataError(f"{path} is a safetensors file, but not a model that Backpass saved")
     stored = json.loads(metadata[METADATA_KEY])
-    description: dict[str, Any] = {"table": {}, **stored} if isinstance(stored, dict) else {}
+    description: dict[str, Any] = {"table": {}, "classes": {}, **stored} if isinstance(stored, dict) else {}
     version = description.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise DataError(

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 from backpass.base.errors import DataError
 from backpass.base.functions import Array
 from backpass.runtime.core.early_stopping import LATEST
+from backpass.runtime.core.labels import ClassNames, Labelling
 from backpass.runtime.core.spec import ModelSpec
 from backpass.runtime.tables.encoding import CYCLE_WIDTHS, Encoding, Field, Form
 
@@ -45,9 +46,7 @@ def type_faults(value: Any, hint: Any, place: str) -> Iterator[str]:
 def table_faults(table: dict[str, Any]) -> Iterator[str]:
     yield from type_faults(table, Encoding, "table")
     encoding = Encoding.from_json(table)
-    mappings = [each.mapping for each in encoding.inputs.values() if each.mapping is not None]
-    for mapping in {*mappings, *encoding.outputs.values(), *encoding.scores.values()} - encoding.labels.keys():
-        yield f"table.labels lacks {mapping!r}"
+    yield from _mapping_faults(encoding, "table")
     if not _is_form(encoding.form):
         yield "table.form is no way to write a table"
     columns = set(encoding.columns)
@@ -64,6 +63,18 @@ def table_faults(table: dict[str, Any]) -> Iterator[str]:
             yield "its table has the same label twice"
 
 
+def class_faults(classes: dict[str, Any]) -> Iterator[str]:
+    yield from type_faults(classes, ClassNames, "classes")
+    yield from _mapping_faults(names := ClassNames(**classes), "classes")
+    if any(len(set(labels)) < len(labels) for labels in names.labels.values()):
+        yield "it has the same label twice"
+
+
+def _mapping_faults(labelling: Labelling, place: str) -> Iterator[str]:
+    used = {*labelling.mappings.values(), *labelling.outputs.values(), *labelling.scores.values()}
+    yield from (f"{place}.labels lacks {mapping!r}" for mapping in used - labelling.labels.keys())
+
+
 def _is_form(form: Form) -> bool:
     try:
         " ".encode(form.encoding or "utf-8")
@@ -77,16 +88,17 @@ def _is_field(one: Field) -> bool:
     return one.style in STYLES.get(one.kind, ()) and has_cycles and math.isfinite(one.origin)
 
 
-def mismatches(encoding: Encoding, spec: ModelSpec) -> Iterator[str]:
-    """Where a table and the model that it was saved with disagree."""
-    for name, each in encoding.inputs.items():
+def mismatches(labelling: Labelling, spec: ModelSpec) -> Iterator[str]:
+    """Where labels or columns and the model that they were saved with disagree."""
+    yield from (f"it has labels for '{name}', which is no input" for name in labelling.mappings.keys() - spec.inputs)
+    for name, each in labelling.inputs.items() if isinstance(labelling, Encoding) else ():
         if name in spec.inputs and each.width != math.prod(spec.inputs[name].shape):
             yield f"its table's columns do not add up to the input '{name}'"
     for name, port in spec.outputs.items():
-        if name in encoding.outputs and not port.classes:
-            yield f"its table has labels for the output '{name}', which is no class"
-        if name in encoding.scores and port.shape != (len(encoding.labels[encoding.scores[name]]),):
-            yield f"its table does not have one label for each value of the output '{name}'"
+        if name in labelling.outputs and not port.classes:
+            yield f"it has labels for the output '{name}', which is no class"
+        if name in labelling.scores and port.shape != (len(labelling.labels[labelling.scores[name]]),):
+            yield f"it does not have one label for each value of the output '{name}'"
 
 
 def counter_faults(state: Mapping[str, Array], spec: ModelSpec) -> Iterator[str]:

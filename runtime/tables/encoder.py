@@ -11,8 +11,9 @@ import numpy as np
 
 from backpass.base.errors import DataError
 from backpass.base.functions import Array
+from backpass.runtime.core.labels import Label
 from backpass.runtime.tables.cells import Cell
-from backpass.runtime.tables.encoding import Encoding, Field, Form, InputEncoding, Label
+from backpass.runtime.tables.encoding import Encoding, Field, Form, InputEncoding
 from backpass.runtime.tables.spelling import (
     CURRENCIES,
     ENDS_IN_ZERO,

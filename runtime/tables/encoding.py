@@ -1,17 +1,13 @@
 """What a model's first table fixes for all later ones."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from backpass.base.errors import DataError
-from backpass.base.functions import Array
+from backpass.runtime.core.labels import Label, Labelling
 from backpass.runtime.tables.spelling import GAPS, NUMBER_GAPS, SHEET_ERROR, any_number
 
-#: None is the class of the empty cells, where they have one.
-Label = str | int | float | None
 #: How many values each cycle of a date adds to its trend.
 CYCLE_WIDTHS = {"season": 2, "weekday": 7, "hour": 2}
 
@@ -70,16 +66,10 @@ class InputEncoding:
 
 
 @dataclass
-class Encoding:
+class Encoding(Labelling):
     columns: list[str]  # all of the first table's, in its order
     form: Form
     inputs: dict[str, InputEncoding]
-    labels: dict[str, list[Label]]
-    outputs: dict[str, str] = field(default_factory=dict)  # the mapping of an output that is a class
-    scores: dict[str, str] = field(default_factory=dict)  # and of one that has a value for each class
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Encoding":
@@ -97,33 +87,17 @@ class Encoding:
         return [one for each in self.inputs.values() for one in each.fields]
 
     @property
+    def mappings(self) -> dict[str, str]:
+        return {name: each.mapping for name, each in self.inputs.items() if each.mapping is not None}
+
+    @property
     def all_labels(self) -> set[Label]:
         return set[Label]().union(*self.labels.values(), *(one.categories or () for one in self.fields))
 
     @property
     def is_plain(self) -> bool:
-        """Whether every cell reaches the model as the number that it is."""
         are_numbers = all(one.categories is None and one.kind == "number" and not one.origin for one in self.fields)
-        return are_numbers and all(labels == list(range(len(labels))) for labels in self.labels.values())
+        return are_numbers and super().is_plain
 
     def labels_of(self, each: InputEncoding, one: Field) -> list[Label] | None:
         return one.categories if each.mapping is None else self.labels[each.mapping]
-
-    def with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        return {
-            name: _named(self.labels[self.outputs[name]], values) if name in self.outputs else values
-            for name, values in outputs.items()
-        }
-
-    def score_names(self) -> dict[str, list[str]]:
-        return {
-            name: ["" if label is None else str(label) for label in self.labels[mapping]]
-            for name, mapping in self.scores.items()
-        }
-
-
-def _named(labels: list[Label], classes: Array) -> Array:
-    # A model may declare more classes than its table had.
-    spare = [f"class {number}" for number in range(len(labels), int(classes.max(initial=0)) + 1)]
-    named: Array = np.array(["" if label is None else label for label in labels] + spare)[classes]
-    return named

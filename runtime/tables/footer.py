@@ -9,8 +9,9 @@ from functools import cache
 import numpy as np
 
 from backpass.base.errors import DataError
+from backpass.runtime.core.labels import Label
 from backpass.runtime.tables.cells import Cells
-from backpass.runtime.tables.encoding import Field, Label
+from backpass.runtime.tables.encoding import Field
 from backpass.runtime.tables.spelling import any_number, quoted
 from backpass.runtime.tables.table import Column, Part, Table
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from backpass.base.errors import DataError
 from backpass.base.functions import Array
+from backpass.runtime.core.labels import Label
 from backpass.runtime.tables.encoder import DAY
-from backpass.runtime.tables.encoding import Field, Label
+from backpass.runtime.tables.encoding import Field
 from backpass.runtime.tables.spelling import SYMBOLS, is_date, quoted, read_duration, read_number
 from backpass.runtime.tables.table import Column
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from backpass.base.errors import DataError
 from backpass.base.functions import Array
+from backpass.runtime.core.labels import Label
 from backpass.runtime.tables import kinds
-from backpass.runtime.tables.encoding import Encoding, Field, InputEncoding, Label
+from backpass.runtime.tables.encoding import Encoding, Field, InputEncoding
 from backpass.runtime.tables.spelling import counted, listed, loosened, quoted
 from backpass.runtime.tables.table import Column, Table
 
@@ -36,7 +37,7 @@ def learn(table: Table, inputs: Sequence[Declared], tell: Tell) -> tuple[Encodin
     if not table.rows:
         raise DataError(f"{table.name} has no rows")
     claims, sharers = _claims(table, inputs, tell), defaultdict[str | None, list[tuple[Declared, Column, Field]]](list)
-    encoding = Encoding([column.name for column in table.columns], table.form, {}, {})
+    encoding = Encoding([column.name for column in table.columns], table.form, {}, labels={})
     for each, columns in claims.items():
         single = each.cells == 1 and len(columns) == 1
         has_labels = each.kind == "class" or (each.kind == "binary" and single and not kinds.quantity(columns[0], True))

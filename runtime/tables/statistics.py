@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from backpass.base.functions import Array
+from backpass.runtime.core.labels import Label
 from backpass.runtime.tables.encoder import measured
-from backpass.runtime.tables.encoding import Encoding, Field, Label
+from backpass.runtime.tables.encoding import Encoding, Field
 from backpass.runtime.tables.kinds import counts
 from backpass.runtime.tables.table import Column, Table
 

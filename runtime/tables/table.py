@@ -13,8 +13,9 @@ import numpy as np
 
 from backpass.base.errors import DataError, closest
 from backpass.base.functions import Array
+from backpass.runtime.core.labels import Label
 from backpass.runtime.tables.cells import Cell, Cells, cells_of
-from backpass.runtime.tables.encoding import Field, Form, Label
+from backpass.runtime.tables.encoding import Field, Form
 from backpass.runtime.tables.spelling import GAPS, SHOWS_MARK, folded, quoted, read_date, read_duration, read_number
 
 STYLES = {"number": (".", ","), "date": ("dmy", "mdy")}

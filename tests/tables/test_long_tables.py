@@ -62,7 +62,7 @@ def test_pieces_read_like_the_whole(name, tmp_path, monkeypatch, capsys):
         try:
             model = backpass.compile(ECHO, device="numpy")
             model.fit(path)
-            return model._encoding, model.predict(path), capsys.readouterr().err
+            return model._labelling, model.predict(path), capsys.readouterr().err
         except backpass.DataError as error:
             return re.sub(r"\(.* more like it.*", "", str(error)), capsys.readouterr().err
 

@@ -219,10 +219,10 @@ def test_held_out_rows_give_no_statistic(how):
         towns = np.where(moved | (np.arange(40) % 5 < 2), "Ayr", "Rye")
         frame = pl.DataFrame(columns | {"town": towns, "y": np.ones(40)})
         if how == "sweep":
-            return backpass.sweep(HELD_OUT, frame, seeds=[5], device="numpy", epochs=1).best._encoding
+            return backpass.sweep(HELD_OUT, frame, seeds=[5], device="numpy", epochs=1).best._labelling
         model = backpass.compile(HELD_OUT, "numpy", 5, consts={"share": 0.3 * (how == "model")})
         model.fit(frame, holdout=0.3 if how == "setting" else None)
-        return model._encoding
+        return model._labelling
 
     assert learned(0) == learned(1)
 
