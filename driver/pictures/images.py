@@ -15,6 +15,7 @@ MOST_IMAGES = 1024
 # Smaller images are enlarged by a whole factor, so that they can be seen.
 LEAST_SIDE = 56
 GAP, GAP_SHADE = 2, 96
+COLOURS = 3
 
 
 def require_pillow() -> None:
@@ -22,20 +23,28 @@ def require_pillow() -> None:
         import PIL  # noqa: F401
 
 
-def image_shape(row: tuple[int, ...]) -> tuple[int, int] | None:
-    """The height and width of a row of this shape, if it is a matrix or a flattened square."""
+def image_shape(row: tuple[int, ...]) -> tuple[int, int, int] | None:
+    """The height, width and channels of a row of this shape, if it has them, or is a matrix or a flattened square."""
     match [size for size in row if size > 1]:
+        case [height, width, channels]:
+            return height, width, channels
         case [height, width]:
-            return height, width
+            return height, width, 1
         case [size] if (side := math.isqrt(size)) ** 2 == size:
-            return side, side
+            return side, side, 1
     return None
 
 
 def ranked_images(values: Mapping[str, NDArray[Any]], input_shapes: Collection[tuple[int, ...]]) -> list[str]:
     """The values that can be drawn, likeliest first: a hidden layer's size is often a square by chance."""
     sizes = {name: math.prod(shape) for name, value in values.items() if (shape := image_shape(value.shape[1:]))}
-    return sorted(sizes, key=lambda name: (sizes[name] not in map(math.prod, input_shapes), -sizes[name]))
+    channels = {shape[2] for shape in map(image_shape, input_shapes) if shape}
+
+    def unlikeliness(name: str) -> tuple[bool, bool, int]:
+        has_their_channels = values[name].ndim == 4 and values[name].shape[3] in channels  # as the first filters do
+        return sizes[name] not in map(math.prod, input_shapes), not has_their_channels, -sizes[name]
+
+    return sorted(sizes, key=unlikeliness)
 
 
 def like_an_input(rows: NDArray[Any], input_shapes: Collection[tuple[int, ...]]) -> NDArray[Any]:
@@ -67,16 +76,30 @@ def grid(*blocks: ArrayLike, columns: int | None = None) -> NDArray[np.uint8]:
         raise DataError(f"an array of the shape {first.shape} holds no images")
     if any(other.size != first.size or len(other) != len(first) for other in others):
         raise DataError(f"images to compare must match, but have the shapes {[array.shape for array in arrays]}")
-    zoom = math.ceil(LEAST_SIDE / max(shape))
-    tiles = np.stack([_shades(array).reshape(-1, *shape) for array in arrays]).repeat(zoom, axis=2).repeat(zoom, axis=3)
+    tiles = np.stack([_tiles(_shades(array).reshape(-1, *shape)) for array in arrays])
     columns = columns or min(math.ceil(math.sqrt(len(first) * len(arrays))), len(first))
-    tiles = np.pad(tiles, [(0, 0), (0, -len(first) % columns), (0, GAP), (0, GAP)], constant_values=GAP_SHADE)
-    lines = tiles.reshape(len(arrays), -1, columns, *tiles.shape[2:]).transpose(1, 0, 3, 2, 4)
-    return np.pad(lines.reshape(-1, columns * tiles.shape[3]), (GAP, 0), constant_values=GAP_SHADE)
+    tiles = np.pad(tiles, [(0, 0), (0, -len(first) % columns), (0, GAP), (0, GAP), (0, 0)], constant_values=GAP_SHADE)
+    lines = tiles.reshape(len(arrays), -1, columns, *tiles.shape[2:]).transpose(1, 0, 3, 2, 4, 5)
+    whole = lines.reshape(-1, columns * tiles.shape[3], tiles.shape[4])
+    whole = np.pad(whole, [(GAP, 0), (GAP, 0), (0, 0)], constant_values=GAP_SHADE)
+    return whole if shape[2] == COLOURS else whole[..., 0]
+
+
+def _tiles(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Enlarged. Three channels are colours, and any others lie side by side in the tile, with thin lines between."""
+    count, height, width, channels = images.shape
+    across = 1 if channels == COLOURS else math.ceil(math.sqrt(channels))
+    zoom = math.ceil(LEAST_SIDE / (across * max(height, width)))
+    images = images.repeat(zoom, axis=1).repeat(zoom, axis=2)
+    if across == 1:
+        return images
+    images = np.pad(images, [(0, 0), (1, 0), (1, 0), (0, -channels % across)], constant_values=GAP_SHADE)
+    planes = images.reshape(*images.shape[:3], -1, across).transpose(0, 3, 1, 4, 2)
+    return planes.reshape(count, -1, across * images.shape[2], 1)[:, 1:, 1:]
 
 
 def write_grid(path: StrPath, *blocks: ArrayLike, columns: int | None = None) -> None:
-    """Draws each row as a grey tile. Several blocks, such as inputs and their reconstructions, take turns by line."""
+    """Draws each row as a tile. Several blocks, such as inputs and their reconstructions, take turns by line."""
     require_pillow()
     from PIL import Image
 

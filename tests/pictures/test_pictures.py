@@ -224,3 +224,26 @@ def test_a_probability_decides_at_a_half(build_reference):
         model.confusion(data, "a")
     with pytest.raises(backpass.DataError, match="needs rows with a class or binary input"):
         model.confusion({"x": [1]})
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_first_filters_are_drawn_in_their_colours_and_later_ones_by_channel(command, channels):
+    source = f"""
+    input x: real[9, 9, {channels}]
+    first = conv2d(x, 4, kernel = 2)
+    later = conv2d(first, 9, kernel = 7)
+    output y = dense(later, 2)
+    train {{ minimize sum(y) }}
+    """
+    (model := backpass.compile(source, device="numpy")).save("run.safetensors")
+    shades = {name: np.rint(127.5 + 127.5 * W[0] / np.abs(W[0]).max()) for name, W in model.params.items() if W.any()}
+
+    assert main(["export", "run.safetensors", "-o", "first.png"]) == 0
+    tile = np.atleast_3d(Image.open("first.png"))[GAP : GAP + 56 : 28, GAP : GAP + 56 : 28]
+    np.testing.assert_allclose(tile, shades["first.W"], atol=1)
+
+    assert main(["export", "run.safetensors", "-o", "later.png", "--draw", "later.W"]) == 0
+    picture = np.asarray(Image.open("later.png"))[GAP:, GAP:]
+    for channel, (top, left) in enumerate([(0, 0), (0, 29), (29, 0), (29, 29)]):
+        plane = picture[top : top + 28 : 4, left : left + 28 : 4]
+        np.testing.assert_allclose(plane, shades["later.W"][..., channel], atol=1)
