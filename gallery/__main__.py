@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from backpass.base.atomic import atomic_write
 from backpass.base.errors import Error
 from backpass.datasets import fashion
 from backpass.runtime.devices import find_device
@@ -14,13 +15,14 @@ from gallery.page import page
 from gallery.studio import BUILD, PICTURES, Studio
 
 PAGE = Path("docs/gallery.md")
+RESULTS = Path("gallery/results.json")  # kept with the page, so that one entry can be run again alone
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m gallery", description=f"Train the examples, and write {PAGE}.")
     add = parser.add_argument
     add("entries", nargs="*", metavar="ENTRY", help=f"default: all of {', '.join(ENTRIES)}")
-    add("--page", action="store_true", help=f"only rewrite the page, from the results in {BUILD}")
+    add("--page", action="store_true", help=f"only rewrite the page, from {RESULTS}")
     add("--reuse", action="store_true", help=f"measure and draw the models saved in {BUILD}; train only the others")
     add("--device", default="opencl", help="default: %(default)s")
     images = fashion.find() or fashion.SYSTEM_FOLDER
@@ -34,6 +36,10 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def kept_results() -> dict[str, dict]:
+    return json.loads(RESULTS.read_bytes())
+
+
 def run_entry(name: str, options: argparse.Namespace) -> bool:
     """Keeps the entry's results, and says whether it met all its targets."""
     print(name, file=sys.stderr)
@@ -43,16 +49,16 @@ def run_entry(name: str, options: argparse.Namespace) -> bool:
     for figure in studio.figures:
         print(f"  {figure['what']}: {figure['value']}" + ("" if figure["met"] else f"  MISSED {figure['target']}"))
     result = {"runs": studio.runs, "figures": studio.figures, "pictures": studio.pictures, "hardware": hardware}
-    (BUILD / f"{name}.json").write_text(json.dumps(result, indent=1))
+    with atomic_write(RESULTS) as file:
+        file.write(f"{json.dumps(kept_results() | {name: result}, indent=1)}\n".encode())
     return all(figure["met"] for figure in studio.figures)
 
 
 def write_page() -> None:
-    paths = {name: BUILD / f"{name}.json" for name in ENTRIES}
-    if missing := [name for name, path in paths.items() if not path.exists()]:
-        print(f"{PAGE} is left as it is until these have run too: {' '.join(missing)}", file=sys.stderr)
-    else:
-        PAGE.write_text(page({name: json.loads(path.read_text()) for name, path in paths.items()}), encoding="utf-8")
+    results = kept_results()
+    if missing := [name for name in ENTRIES if name not in results]:
+        print(f"{PAGE} lacks these until they have run: {' '.join(missing)}", file=sys.stderr)
+    PAGE.write_text(page({name: results[name] for name in ENTRIES if name in results}), encoding="utf-8")
 
 
 def main() -> int:

@@ -11,7 +11,7 @@ OpenCL and writes this page. `backpass new EXAMPLE` copies one out, with data to
 
 | command | does |
 |---|---|
-| `make gallery ARGS="vae dbm"` | runs some entries; the others' results are kept in build/gallery |
+| `make gallery ARGS="vae dbm"` | runs some entries; the others' results are kept in gallery/results.json |
 | `make gallery ARGS="--reuse vae"` | measures and draws a saved model again, without training it |
 | `make gallery ARGS=--page` | only rewrites this page |
 | `make gallery ARGS="--images FOLDER --text FILE"` | reads the data sets from elsewhere |
