@@ -273,7 +273,8 @@ class Expressions(ABC):
         if isinstance(function, Closure):
             self._check_functions_given(call, function.definition)
         arguments = self.arguments(call)
-        for first in arguments[0][:1]:
+        is_measured = isinstance(function, Builtin) and function.name in ("size", "shape")
+        for first in arguments[0][: not is_measured]:
             if isinstance(first, Node) and first.args and self.frame.target and not (first.name or first.hint):
                 first.hint = self.unique(f"{self.frame.label}{self.frame.target}_input")
         return arguments

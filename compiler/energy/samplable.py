@@ -12,6 +12,7 @@ from backpass.compiler.ir.leaves import Constant, constant, scalar_of
 from backpass.compiler.ir.movement import Concat, Indexed, Scatter, Spread, View
 from backpass.compiler.ir.node import REAL, Node, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Derivative, Reduce, Softmax
+from backpass.compiler.ir.windows import OverlapAdd
 from backpass.compiler.passes.fold import fold_any, folded
 
 NONE, SEVERAL = -1, -2
@@ -83,7 +84,7 @@ def _dependence(node: Node, args: list[Dependence | None], group: Group) -> Depe
             return Dependence(sum(degrees), several)
         case Reduce("sum"):
             return Dependence(degrees[0], owners[0].reshape(node.shape) if node.size == node.args[0].size else several)
-        case Cumsum() | Scatter():
+        case Cumsum() | Scatter() | OverlapAdd():
             return Dependence(degrees[0], several)
         case Spread(axis, picked):
             placed = np.full(node.shape, NONE, float)

@@ -16,6 +16,7 @@ from backpass.compiler.ir.leaves import Constant
 from backpass.compiler.ir.node import Node, Op
 from backpass.compiler.ir.python_code import Binds, Code
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
+from backpass.compiler.ir.windows import Sliding, Windows
 
 
 def _is_identity(matrix: Constant) -> bool:
@@ -72,7 +73,7 @@ class Formulas:
     def _expanded(self, node: Node) -> Code:
         if isinstance(node.op, Contract):
             return self._product(node.op, node)
-        if code := self._at_one_place(node):
+        if code := self._at_one_place(node) or self._padded(node):
             return code
         write, args, shape = self.write, [self._term(arg) for arg in node.args], self._literal(node.shape)
         match node.op:
@@ -108,6 +109,8 @@ class Formulas:
                 return write.call("transpose", *args, self._literal(order))
             case mv.Slice(axis, picked):
                 return write.index(args[0], [*[write.slice()] * axis, self._slice(picked)])
+            case Sliding() as op:
+                return self._sliding(op, node, *args)
             case mv.Spread(axis, picked):
                 bounds = (picked.start, picked.stop, picked.step)[: 2 + (picked.step != 1)]
                 places = write.call("range", *map(self._literal, bounds))
@@ -136,6 +139,22 @@ class Formulas:
                 if part.shape == (1, *x.shape):
                     return write.call("scatter", self._term(x), *map(self._literal, (picked[0], node.shape[0])))
         return None
+
+    def _padded(self, node: Node) -> Code | None:
+        """Zeros around a value, on one axis after another."""
+        x, widths = node, dict[int, tuple[int, int]]()
+        while isinstance(op := x.op, mv.Spread) and op.picked.step == 1 and op.axis not in widths:
+            if widths and x in self.names:
+                break
+            x, widths[op.axis] = x.args[0], (op.picked.start, x.shape[op.axis] - op.picked.stop)
+        listed = [widths.get(axis, (0, 0)) for axis in range(max(widths, default=0) + 1)]
+        return self.write.call("pad", self._term(x), self._literal(listed)) if widths else None
+
+    def _sliding(self, op: Sliding, node: Node, x: Code) -> Code:
+        name, first = ("windows", op.axes) if isinstance(op, Windows) else ("overlap_add", 0)
+        ones = [1] * op.axes
+        steps = [*self._keyword("stride", op.strides, ones), *self._keyword("dilation", op.dilations, ones)]
+        return self.write.call(name, x, self._literal(node.shape[first : first + op.axes]), *steps)
 
     def _axis(self, axis: int) -> list[Code]:
         return self._keyword("axis", [axis], [0])

@@ -10,6 +10,7 @@ from backpass.compiler.ir.leaves import Counter, Uniform, Variable, constant, co
 from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Slice, Spread, Take, Transpose
 from backpass.compiler.ir.node import BINARY, Node, Op, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, JointNorm, Reduce, batch_mean, spelled_norm
+from backpass.compiler.ir.windows import Sliding
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import neutral_elements, signs, simplifier
 from backpass.compiler.passes.stabilise.squares import is_unit
@@ -178,7 +179,7 @@ def for_one_example(gradients: Iterable[Node]) -> dict[Node, Node]:
 
     def is_additive(node: Node) -> bool:
         is_sum = node.op in (ew.add, ew.sub, ew.neg) or isinstance(node.op, Reduce) and node.op.how == "sum"
-        return is_sum or isinstance(node.op, Broadcast | Reshape | Transpose | Slice | Spread | Cumsum)
+        return is_sum or isinstance(node.op, Broadcast | Reshape | Transpose | Slice | Spread | Cumsum | Sliding)
 
     each: dict[Node, Node] = {}
     for node in topological(gradients):

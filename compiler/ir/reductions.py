@@ -143,10 +143,14 @@ class Contract(Op):
         a, b = node.args
         return [contract(g, self.result, b, self.right, self.left), contract(g, self.result, a, self.left, self.right)]
 
+    def subscripts(self, node: Node) -> list[str]:
+        """The operands' and the result's, with b for the rows."""
+        own = zip((*node.args, node), (self.left, self.right, self.result), strict=True)
+        return ["b" * x.batched + letters for x, letters in own]
+
     def numpy(self, node: Node, args: Sequence[Code], matmul: str | None = None) -> Code:
         """`matmul` names a function to use in place of `@`."""
-        subscripts = zip((*node.args, node), (self.left, self.right, self.result), strict=True)
-        left, right, result = ("b" * x.batched + letters for x, letters in subscripts)
+        left, right, result = self.subscripts(node)
         forms = (_matmul(args[0], left, args[1], right, result), _matmul(args[1], right, args[0], left, result))
         if factors := min(filter(None, forms), key=lambda form: len(form[0].text + form[1].text), default=None):
             code = call(matmul, *factors) if matmul else infix(factors[0], "@", factors[1], Binds.PRODUCT)

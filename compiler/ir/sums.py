@@ -6,6 +6,7 @@ from backpass.compiler.ir.movement import Scatter
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 from backpass.compiler.ir.tables import TotalByIndex
+from backpass.compiler.ir.windows import OverlapAdd
 
 #: So many equal terms, whose roundings all go the same way, still give a sum within 1e-5.
 LONGEST_PLAIN_SUM = 512
@@ -21,6 +22,8 @@ def terms_of(node: Node, rows: int) -> int:
             return math.prod(summed) * (rows if over_rows else 1)
         case Cumsum(axis):
             return node.shape[axis]
+        case OverlapAdd() as op:
+            return math.prod(map(min, node.args[0].shape[: op.axes], node.args[0].shape[op.axes :]))
         case BatchMean():
             return rows
         case Scatter(over_rows):

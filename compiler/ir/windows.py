@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backpass.compiler.ir.index import Index
-from backpass.compiler.ir.movement import ReadIndex, View
+from backpass.compiler.ir.movement import ReadIndex, Reshape, View
 from backpass.compiler.ir.node import Node, Op, Shape
 from backpass.compiler.ir.python_code import Code, call, shape_code
 
@@ -12,6 +12,11 @@ from backpass.compiler.ir.python_code import Code, call, shape_code
 def span(size: int, dilation: int) -> int:
     """From a window's first cell to its last."""
     return (size - 1) * dilation + 1
+
+
+def before_reshaping(x: Node, axes: int) -> Node:
+    """What x is a reshape of, if that leaves so many leading axes as they are; otherwise x."""
+    return x.args[0] if isinstance(x.op, Reshape) and x.args[0].shape[:axes] == x.shape[:axes] else x
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from backpass.compiler.ir.movement import (
 )
 from backpass.compiler.ir.node import BINARY, Node, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
+from backpass.compiler.ir.windows import OverlapAdd
 from backpass.compiler.passes.stabilise.squares import is_unit
 
 # Saturation gives 0, 1 or -1, so a sum with a constant smaller than this does not come to 0 by it.
@@ -138,6 +139,6 @@ class Guards:
                 return max(sizes[1:])
             case ew.add | ew.sub | ew.neg | ew.absolute | ew.maximum | ew.minimum | ew.softplus | ew.stop_gradient:
                 return max(sizes)
-            case View() | Concat() | Spread() | Reduce() | Cumsum() | BatchMean() | Softmax():
+            case View() | Concat() | Spread() | OverlapAdd() | Reduce() | Cumsum() | BatchMean() | Softmax():
                 return max(sizes)
         return Size.ANY

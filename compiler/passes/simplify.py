@@ -19,6 +19,7 @@ from backpass.compiler.ir.movement import (
 )
 from backpass.compiler.ir.node import BINARY, Node
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, batch_mean, contract, reduce
+from backpass.compiler.ir.windows import OverlapAdd
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.guards import Guards
 from backpass.compiler.passes.rewrite import Rewriter, Rule
@@ -183,7 +184,7 @@ def zero_terms(node: Node) -> Node | None:
     match node.op:
         case ew.mul | ew.guard | Contract() if any(zero):
             return constant(0)
-        case ew.div | Reduce("sum") | Cumsum() | View() | Spread() | Scatter() if zero[0]:
+        case ew.div | Reduce("sum") | Cumsum() | View() | Spread() | Scatter() | OverlapAdd() if zero[0]:
             return None if isinstance(node.op, Broadcast) else constant(0)
         case Concat() if all(zero):
             return constant(0)

@@ -7,6 +7,7 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement as mv
 from backpass.compiler.ir.node import Node, Op, topological
 from backpass.compiler.ir.reductions import LETTERS, Contract, Cumsum, Reduce, Softmax, contract
+from backpass.compiler.ir.windows import Sliding
 
 
 def stacked(root: Node, values: Mapping[Op, Node], count: int) -> Node:
@@ -47,10 +48,10 @@ def _stacked(node: Node, done: dict[Node, Node], count: int) -> Node:
                 new * (node.args[1] in done) + right,
                 new + result,
             )
-        case mv.Take() | mv.Scatter():
+        case mv.Take() | mv.Scatter() | Sliding():
             last = mv.transpose(args[0], [*range(1, args[0].rank), 0])
             return mv.transpose(
-                Node(op, (last, args[1]), (*node.shape, count), node.kind), [node.rank, *range(node.rank)]
+                Node(op, (last, *args[1:]), (*node.shape, count), node.kind), [node.rank, *range(node.rank)]
             )
         case _:
             assert isinstance(op, mv.Reshape), op

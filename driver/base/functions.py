@@ -1,5 +1,6 @@
 """The functions that generated NumPy code calls. A module embeds those that it uses."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -66,6 +67,14 @@ def long_sum(a: Array, axis: Any) -> Array:
     return np.sum(a, axis, np.float64).astype(a.dtype)
 
 
+def axis_by_axis(ufunc: np.ufunc, a: Array, axes: tuple[int, ...]) -> Array:
+    """A reduction in which each pass runs over long stretches of memory."""
+    for done, axis in enumerate(axes):
+        slices = np.moveaxis(a, axis - done, 0)
+        a = functools.reduce(ufunc, slices) if len(slices) <= 8 else ufunc.reduce(slices)
+    return a
+
+
 def long_product(a: Array, b: Array, run: int = 512) -> Array:
     """a @ b, a run of terms at a time, with the runs added up in float64."""
     columns = (slice(None),) * (b.ndim > 1)
@@ -95,6 +104,40 @@ def einsum(subscripts: str, a: Array, b: Array, matmul: Callable[[Array, Array],
     )
     product = (matmul(a, b) if summed else a * b).reshape([sizes[letter] for letter in order])
     return product.transpose([order.index(letter) for letter in result])
+
+
+def part_of(x: Array, letters: str, places: dict[str, Any]) -> Array:
+    """A view of x, whose axes have these letters."""
+    return x[..., *(places.get(letter, slice(None)) for letter in letters)]
+
+
+def einsum_in_pieces(subscripts: str, a: Array, b: Array, matmul: Any = np.matmul, most: int = 2**17) -> Array:
+    """For windows, of which a BLAS needs a copy. A piece at a time, that copy stays in the cache."""
+    left, right, result = subscripts.replace("->", ",").split(",")
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    shape = [sizes[letter] for letter in result]
+    most = max(most, 2 * min(b.size, math.prod(shape)))
+    if a.size <= most:
+        return einsum(
+            subscripts, packed_windows(a, [(letter in right, letter in result) for letter in left]), b, matmul
+        )
+    letter = next(letter for letter in left if sizes[letter] > 1)
+    step = max(sizes[letter] * most // a.size, 1)
+    total = np.zeros(shape, a.dtype if letter in result else np.float64)
+    for first in range(0, sizes[letter], step):
+        piece = {letter: slice(first, first + step)}
+        factors = part_of(a, left, piece), part_of(b, right, piece)
+        part_of(total, result, piece)[...] += einsum_in_pieces(subscripts, *factors, matmul, most)
+    return total.astype(a.dtype, copy=False)
+
+
+def packed_windows(a: Array, roles: list[tuple[bool, bool]]) -> Array:
+    """A copy in which axes of one role lie together. Where a window has only short runs, the windows come last."""
+    axes = [axis for axis in range(a.ndim) if a.shape[axis] > 1]
+    run = math.prod(a.shape[axis] for axis in axes[-2:] if roles[axis] == roles[axes[-1]])
+    last = [roles[axis] for axis in (axes[-1:] if run >= 12 and not all(roles[axes[-1]]) else axes[:1])]
+    order = sorted(range(a.ndim), key=lambda axis: (not all(roles[axis]), roles[axis] in last))
+    return a.transpose(order).copy().transpose(np.argsort(order))
 
 
 def guard(factor: Array, product: Array) -> Array:
@@ -153,8 +196,28 @@ def overlap_add(parts: Array, size: Any, strides: Any = 1, dilations: Any = 1, a
     first, after = axis + len(size), axis + 2 * len(size)
     whole = np.zeros((*parts.shape[:axis], *size, *parts.shape[after:]), parts.dtype)
     places = windows(whole, parts.shape[first:after], strides, dilations, axis)
-    for cell in np.ndindex(parts.shape[first:after]):
-        places[(slice(None),) * first + cell] += parts[(slice(None),) * first + cell]
+    # No two cells of a window lie on one place, and nor do the windows at one cell. The loop is over the fewer.
+    start, stop = min((first, after), (axis, first), key=lambda ends: math.prod(parts.shape[ends[0] : ends[1]]))
+    for index in np.ndindex(parts.shape[start:stop]):
+        places[(slice(None),) * start + index] += parts[(slice(None),) * start + index]
+    return whole
+
+
+def overlap_add_einsum(
+    subscripts: str, a: Array, b: Array, shape: tuple[int, ...], axes: int, matmul: Any = np.matmul, **sliding: Any
+) -> Array:
+    """overlap_add(einsum(subscripts, a, b)) along so many axes, with one product for each cell of a window."""
+    left, right, result = subscripts.replace("->", ",").split(",")
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    cells = result[sliding.get("axis", 0) + axes :][:axes]
+    whole, size = np.zeros(shape, a.dtype), [sizes[letter] for letter in cells]
+    places = windows(whole, size, **sliding).reshape([sizes[letter] for letter in result])
+    for_one = subscripts.translate(dict.fromkeys(map(ord, cells)))
+    has_sum = any(sizes[letter] > 1 for letter in left if letter not in result)
+    for cell in np.ndindex(*size):
+        at = dict(zip(cells, cell, strict=True))
+        x, y = np.asarray(part_of(a, left, at), order="C"), np.asarray(part_of(b, right, at), order="C")
+        part_of(places, result, at)[...] += einsum(for_one, x, y, matmul) if has_sum else np.einsum(for_one, x, y)
     return whole
 
 

@@ -79,6 +79,17 @@ train {
 }
 """
 
+WINDOWS = """
+input x: real[6, 5, 2]
+h = conv_transpose2d(max_pool2d(tanh(conv2d(x, 3, padding = 1)), 3, stride = 2, padding = 1), 2, stride = 2)
+output s = avg_pool2d(h)
+train {
+  minimize mean(s^2)
+  optimizer = sgd(lr = 0.1)
+  batch = 7
+}
+"""
+
 CHAINS = """
 input x: binary[9]
 param W: real[5, 9] ~ normal(0, 0.5)
@@ -101,6 +112,7 @@ CHECKS = [
     Check("functions and draws", FUNCTIONS, BY_ROWS),
     Check("indexing and scatter", MOVEMENT, BY_ROWS),
     Check("long sums", SUMS, BY_TILES),
+    Check("convolution and pooling", WINDOWS, BY_ROWS),
     Check("loops within a launch", CHAINS, BY_ROWS),
     Check("loops across launches", CHAINS, BY_TILES),
 ]

@@ -1,9 +1,11 @@
 """The prelude's layers for images and signals, with PyTorch as the second opinion."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
-from image_cases import KNOWN_TRAPS, check_against_pytorch, random_cases
+from image_cases import KNOWN_TRAPS, check_against_pytorch, conv, conv_transpose, random_cases
 from numpy.testing import assert_allclose, assert_array_equal
 
 from backpass import CompileError
@@ -23,6 +25,23 @@ def test_random_shapes_on_numpy(build_reference):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_shapes(build, seed):
     check_against_pytorch(build, random_cases(seed, 12))
+
+
+def test_numpy_takes_large_windows_in_pieces(build_reference):
+    cases = [conv((40, 50, 9), 3, 5), conv((70, 60), 2, 7), conv((30, 40, 16), 16, groups=16), conv((3, 3, 2), 1100)]
+    cases += [conv((700, 2), 2, 600, axes=1), conv_transpose((30, 40, 2), 9, 4, stride=2)]
+    check_against_pytorch(build_reference, cases)
+
+
+def test_numpy_never_holds_all_the_windows(build_reference):
+    model = build_reference("input x: real[64, 64, 4]\ntrain { minimize sum(conv2d(conv2d(x, 4, 9), 4, 9)^2) }")
+    data = {"x": RNG.normal(size=(16, 64, 64, 4)).astype("f")}
+    model.gradients(data)
+    tracemalloc.start()
+    model.gradients(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * data["x"].nbytes  # one layer's windows are 62 times as large
 
 
 def test_tied_winners_share_one_gradient(build):

@@ -156,6 +156,22 @@ MIXED = Tiny(
     lambda p, v, h, g: (h**2).sum(1) * (1 + v[:, 0]) / 2 + bilinear(p, v, h) - pair(g, p.U, h),
 )
 
+
+def convolutional(p, v, h):
+    """Filters of 2 x 2, which go down in strides of 2, on an image with a border of zeros."""
+    padded, energy = np.pad(v, [(0, 0), (1, 1), (1, 1)]), -p.a * v.sum((1, 2)) - h.sum((1, 2)) @ p.b
+    for i, j, n in np.ndindex(h.shape[1:]):
+        energy -= h[:, i, j, n] * (padded[:, 2 * i : 2 * i + 2, j : j + 2] * p.W[n]).sum((1, 2))
+    return energy
+
+
+def convolutional_rbm(coupling):
+    groups, shapes = {"v": binary(2, 1), "h": binary(2, 2, 2)}, {"W": (2, 2, 2), "a": (), "b": (2,)}
+    return Tiny(groups, shapes, f"-sum({coupling}) - a * sum(v) - sum(h * b)", convolutional)
+
+
+CONVOLUTIONAL = convolutional_rbm('h * einsum("ijuv,nuv->ijn", windows(pad(v, 1), [2, 2], [2, 1]), W)')
+
 # One for each kind of unit and of exact inference.
 KINDS = {"binary": RBM, "gaussian": GAUSSIAN, "softmax": SOFTMAX, "classifier": CLASSIFIER}
 SPELLINGS = {
@@ -180,6 +196,8 @@ SPELLINGS = {
         binary(2, 2),
         binary(2, 1),
     ),
+    "windows": CONVOLUTIONAL,
+    "overlap_add": convolutional_rbm('pad(v, 1) * overlap_add(einsum("ijn,nuv->ijuv", h, W), [4, 3], [2, 1])'),
     "scalars": two_groups("-h * W[0, 0] * v - a[0] * v - b[0] * h", binary(), binary()),
     "no biases": two_groups("-(h @ W @ v) + 0 * sum(a) * sum(b)", energy=lambda p, v, h: -pair(h, p.W, v)),
     "unread group": two_groups("-(a @ v) + sum(W) + sum(b)", energy=lambda p, v, h: p.W.sum() + p.b.sum() - v @ p.a),

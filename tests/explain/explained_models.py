@@ -30,6 +30,12 @@ input y: class(3)
 h = dropout(gelu(batch_norm(dense(x / 255, 4))), 0.25)
 output p = softmax(dense(layer_norm(h), 3))"""
     + TRAIN.format("-log(p[y])", ""),
+    "images": """input x: real[7, 6]
+param P: real[5] ~ normal(0, 1)
+h = max_pool2d(relu(batch_norm(conv2d(random_flip(x) / 255, 4, padding = [1, 2]), axis = -1)), 3, 2, 1)
+g = upsample2d(conv2d(h, 2, 2, dilation = [2, 1], groups = 2))
+output z = mean(avg_pool2d(conv_transpose2d(g, 2, stride = [2, 1], padding = 1), 2, 2, 1)) * sum(windows(P, 2)^2)"""
+    + TRAIN.format("(z - 1)^2", ""),
     "draws": """input x: real[3]
 param w: real[3] ~ normal(0, 1)
 u: real[3] ~ uniform(0, 1)

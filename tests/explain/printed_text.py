@@ -24,6 +24,22 @@ def _scatter(parts, index, length, axis=0):
     return np.moveaxis(total, 0, axis)
 
 
+def _places(counts, size, stride=1, dilation=1):
+    grid, steps = np.indices((*counts, *size)), np.broadcast_arrays(stride, dilation, size)[:2]
+    return tuple(grid[axis] * s + grid[len(size) + axis] * d for axis, (s, d) in enumerate(zip(*steps, strict=True)))
+
+
+def _windows(x, size, stride=1, dilation=1):
+    size = size.astype(int)
+    return x[_places((x.shape[: len(size)] - (size - 1) * dilation - 1) // stride + 1, size, stride, dilation)]
+
+
+def _overlap_add(parts, size, **steps):
+    total, axes = np.zeros((*size.astype(int), *parts.shape[2 * len(size) :])), len(size)
+    np.add.at(total, _places(parts.shape[:axes], parts.shape[axes : 2 * axes], **steps), parts)
+    return total
+
+
 def _at(x, index):
     return x[index] if isinstance(index, slice | tuple) else x[np.clip(index, 0, len(x) - 1).astype(int)]
 
@@ -45,6 +61,9 @@ FUNCTIONS = {
     "concat": lambda *parts, axis=0: np.concatenate(parts, axis),
     "range": np.arange,
     "scatter": _scatter,
+    "pad": lambda x, widths: np.pad(x, [*widths.astype(int), *[(0, 0)] * (x.ndim - len(widths))]),
+    "windows": _windows,
+    "overlap_add": _overlap_add,
     "cumsum": np.cumsum,
     "round": np.round,
     "erf": np.vectorize(math.erf),

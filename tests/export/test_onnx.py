@@ -10,10 +10,11 @@ from exporting import assert_same, module_of, run_session, session_of
 
 import backpass
 from backpass.compiler import ir
-from backpass.compiler.ir import elementwise, energy, exchange, leaves, loops, movement, reductions, tables
+from backpass.compiler.ir import elementwise, energy, exchange, leaves, loops, movement, reductions, tables, windows
 from backpass.compiler.ir.node import Op
 from backpass.compiler.targets.onnx.model import LEAVES_AND_LOOPS
 from backpass.compiler.targets.onnx.rules import RULES
+from backpass.compiler.targets.onnx.windows import Standard
 
 # The examples that have outputs which draw, with those that do not.
 DETERMINISTIC = {"vae": ["mu"], "inpainting": []}
@@ -24,7 +25,13 @@ def test_each_primitive_has_a_rule():
     abstract = {Op, movement.View, movement.MaskedView, movement.Indexed, loops.RoundLeaf, elementwise.Elementwise}
     gone_by_then = {leaves.Blank, energy.Group, energy.Query, reductions.Derivative, reductions.Watch}
     gone_by_then |= {elementwise.identity, elementwise.stop_gradient, elementwise.settled}
-    gone_by_then |= {elementwise.floor_divide, elementwise.remainder}
+    gone_by_then |= {
+        elementwise.floor_divide,
+        elementwise.remainder,
+        windows.Sliding,
+        windows.Windows,
+        windows.OverlapAdd,
+    }
     only_in_training = {tables.TotalByIndex, tables.PutRows, tables.AliasTable, exchange.Exchange, reductions.JointNorm}
     modules = [import_module(f"{ir.__name__}.{module.name}") for module in pkgutil.iter_modules(ir.__path__)]
     primitives = {
@@ -33,6 +40,7 @@ def test_each_primitive_has_a_rule():
         for item in vars(module).values()
         if isinstance(item, elementwise.Elementwise) or (isinstance(item, type) and issubclass(item, Op))
     }
+    primitives.add(Standard)
     assert primitives - abstract - gone_by_then - only_in_training - {leaves.Uniform} == {*RULES, *LEAVES_AND_LOOPS}
 
 

@@ -177,6 +177,61 @@ def pad(g):
     return g.let(text, lambda a, value: torch.nn.functional.pad(a, last_first) + border * value, a, value)
 
 
+def _sliding(g, lengths):
+    """The arguments that follow the size, and each cell's place among all of the lengths, as [*windows, *cells]."""
+    dilations = [g.choice((1, 1, 2)) for _ in lengths]
+    sizes = [min(g.choice((1, 2, 3, 4)), (length - 1) // d + 1) for length, d in zip(lengths, dilations, strict=True)]
+    strides, places = [g.choice((1, 1, 2, 3)) for _ in lengths], torch.arange(math.prod(lengths)).reshape(lengths)
+    for axis, (size, stride, dilation) in enumerate(zip(sizes, strides, dilations, strict=True)):
+        places = places.unfold(axis, (size - 1) * dilation + 1, stride)[..., ::dilation]
+    return f"stride = {strides}, dilation = {dilations}", places
+
+
+def windows(g):
+    """What is done with the windows at once is what back ends look for: a convolution, a pooling, or neither."""
+    a = g.any((1, 2, 3))
+    axes = g.random.randint(1, min(a.rank, 2))
+    steps, places = _sliding(g, a.shape[:axes])
+    size, cells = places.shape[axes:], list(range(axes, 2 * axes))
+    text = f"windows({a}, {list(size)}, {steps})"
+
+    def slid(a):
+        return a.flatten(0, axes - 1)[places]
+
+    use = g.choice(("product", "product", "mean", "max", "other"))
+    if use == "mean" or (use == "max" and not g.smooth):
+        return g.let(
+            f"{use}({text}, axis = {cells})", lambda a: getattr(torch, use.replace("max", "amax"))(slid(a), cells), a
+        )
+    if use != "product":
+        return g.let(f"sum(sin({text}), axis = {cells})", lambda a: slid(a).sin().sum(cells), a)
+    rest, own = "cd"[: a.rank - axes], "ij"[:axes] + "uv"[:axes]
+    shared = rest[: g.choice((0, 1, 2, 2))]
+    kept = rest[g.random.randint(0, len(shared)) :]
+    extra = "n" * (axes + len(kept) < 3)
+    shape = (*(g.choice((2, 3)) for _ in extra), *size, *a.shape[axes:][: len(shared)])
+    if len(shape) > 3 or not g.fits(shape):
+        return None
+    subscripts = f"{own}{rest},{extra}{own[axes:]}{shared}->{own[:axes]}{extra}{kept}"
+    w, scale = g.shaped(shape), math.isqrt(math.prod(shape))
+    text = f'einsum("{subscripts}", {text}, {w}) / {scale}'
+    return g.let(text, lambda a, w: torch.einsum(subscripts, slid(a), w) / scale, a, w)
+
+
+def overlap_add(g):
+    length = g.choice(g.sizes)
+    steps, places = _sliding(g, (length,))
+    hot = (places[..., None] == torch.arange(length)).double()
+    if not g.fits((length, 3)):
+        return None
+    if g.chance(0.5):
+        a = g.shaped(tuple(places.shape))
+        return g.let(f"overlap_add({a}, {length}, {steps})", lambda a: torch.einsum("iu,iut->t", a, hot), a)
+    a, w = g.shaped((len(places), 2)), g.shaped((2, places.shape[1], 3))
+    text = f'overlap_add(einsum("ic,cun->iun", {a}, {w}), {length}, {steps})'
+    return g.let(text, lambda a, w: torch.einsum("ic,cun,iut->tn", a, w, hot), a, w)
+
+
 def broadcast(g):
     a = g.any((0, 1, 2))
     shape = [g.choice(g.sizes) if size == 1 else size for size in (1, *a.shape)]
@@ -358,7 +413,7 @@ def states(g):
 
 
 INSIDE_GRAD = [unary, binary, kinked, reduction, softmax, product, outer, transpose, reshape, subscript, concat]
-INSIDE_GRAD += [einsum, cumsum, pad, broadcast, scatter]
+INSIDE_GRAD += [einsum, cumsum, pad, broadcast, scatter, windows, overlap_add]
 OPERATIONS = [
     *INSIDE_GRAD,
     *[unary, binary, binary, reduction, product, product, product, einsum, subscript, subscript],

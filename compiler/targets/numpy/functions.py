@@ -14,6 +14,7 @@ from backpass.compiler.ir.python_code import Code, call
 from backpass.compiler.targets.numpy.long_sums import numpy_form
 from backpass.compiler.targets.numpy.names import Names
 from backpass.compiler.targets.numpy.storage import Storage, typing_of
+from backpass.compiler.targets.numpy.windows import with_fused_overlap_adds
 
 SECTIONS = {"forward": "Forward pass", "backward": "Backward pass", "update": "Update"}
 LONGEST_EXPRESSION = 88
@@ -158,6 +159,7 @@ def _place(node: Node) -> tuple[int, float]:
 
 
 def write_function(routine: Routine, class_inputs: Collection[str]) -> Function:
+    routine = with_fused_overlap_adds(routine)
     writer = _Writer(routine, class_inputs)
     outputs = {name: each_row(writer.real(node), node).text for name, node in routine.outputs.items()}
     means, writes = (

@@ -15,6 +15,7 @@ from backpass.compiler.passes.divisions import through_fmod
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.targets.onnx.graph import INDEX, REAL, ROWS, TRUTH, Graph, Tensor
 from backpass.compiler.targets.onnx.rules import apply_rule, row_count
+from backpass.compiler.targets.onnx.windows import with_standard_operators
 
 # The oldest set in which every reduction takes its axes alike, and the file format of its time.
 OPSET, IR_VERSION = 18, 8
@@ -26,7 +27,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 def onnx_model(name: str, program: Program, predict: Routine, values: Arrays, labels: Arrays) -> ModelProto:
     """`values` has each variable, `run/step` and `run/epoch`. `labels` has the label of each class of some outputs."""
-    predict = predict.rewritten(Rewriter(through_fmod))
+    predict = with_standard_operators(predict.rewritten(Rewriter(through_fmod)))
     writer = _Writer(program, predict, values)
     g = writer.graph
     outputs = [writer.output(port, node, labels.get(port)) for port, node in predict.outputs.items()]

@@ -13,11 +13,10 @@ from backpass.compiler.ir.node import Node, Op, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM, terms_of
 from backpass.compiler.targets.onnx.graph import INDEX, REAL, ROWS, TRUTH, WIDE, Graph, Tensor, shape_of
+from backpass.compiler.targets.onnx.windows import LONGEST_BLOCKED_PRODUCT, Standard
 
 #: Takes the graph, the node, and the node's primitive.
 Rule = Callable[[Graph, Node, Any], Tensor]
-# ONNX Runtime multiplies by what it knows when it loads a file, or by a matrix, a few hundred terms at a time.
-LONGEST_BLOCKED_PRODUCT = 16_384
 LONGEST_PLAIN_SOFTMAX = 4 * LONGEST_PLAIN_SUM  # it keeps a total in each lane of a vector
 
 
@@ -231,6 +230,11 @@ def _contract(g: Graph, node: Node, op: Contract) -> Tensor:
     return g.add("Div", product, row_count(g)) if op.over_rows else product
 
 
+def _standard(g: Graph, node: Node, op: Standard) -> Tensor:
+    attributes = {key: value for key, value in vars(op).items() if key != "name" and value is not None}
+    return g.add(op.name, *map(g.real, node.args), **attributes)
+
+
 ARITHMETIC = {
     ew.add: "Add",
     ew.sub: "Sub",
@@ -272,6 +276,7 @@ RULES: dict[Op | type[Op], Rule] = {
     Softmax: _softmax,
     BatchMean: _batch_mean,
     Contract: _contract,
+    Standard: _standard,
 }
 
 
