@@ -26,7 +26,7 @@ from backpass.data.outputs import with_outputs
 from backpass.data.tabular import Training
 from backpass.runtime.core.dataset import by_input_name, checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
-from backpass.runtime.core.labels import Labelling
+from backpass.runtime.core.labels import ClassNames, Labelling
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
 from backpass.runtime.devices import Device, find_device
@@ -107,6 +107,12 @@ class Model:
     def score_names(self) -> dict[str, list[str]]:
         """For each output with a value for each class that has a label, the labels in that order."""
         return self._labelling.score_names() if self._labelling else {}
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """The token of each class, if the model was trained on a text file."""
+        names = self._labelling
+        return list(map(str, names.vocabulary)) if isinstance(names, ClassNames) and names.tokens else []
 
     @property
     @_in_turn
@@ -318,6 +324,15 @@ class Model:
         """The outputs that need no input, and each energy's units after so many rounds of Gibbs sampling."""
         count, steps = whole_number("count", count, 1), whole_number("steps", steps, 1)
         return self._with_labels(self._built.energies.sample(count, steps, self._built.seed_for_call(seed)))
+
+    def generate(self, prompt: str = "", length: int = 500, temperature: float = 1, seed: int | None = None) -> str:
+        """The prompt, and so many tokens that a language model draws after it. At temperature 0, the likeliest."""
+        from backpass.data.sequences.writing import continued
+
+        if not (isinstance(self._labelling, ClassNames) and self._labelling.tokens):
+            raise DataError("only a model that was trained on a text file can write text")
+        length, seed = whole_number("length", length, 1), self._built.seed_for_call(seed)
+        return continued(self._run.spec, self.predict, self._labelling, prompt, length, temperature, seed)
 
     @_in_turn
     def log_partition(

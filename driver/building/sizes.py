@@ -9,14 +9,15 @@ import numpy as np
 from backpass.base.errors import DataError
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.runtime.core.axes import axis_orders, require_axes_in_order
-from backpass.runtime.core.dataset import by_input_name, rows_of_numbers
-from backpass.runtime.core.lazy import Rows, small_slices
+from backpass.runtime.core.dataset import by_input_name, numbers, rows_of_numbers
+from backpass.runtime.core.lazy import Rows, covering_slices
+from backpass.runtime.core.ragged import padded, sequence_lengths
 
 
 def sizes_from(data: Mapping[str, Any], needed: SizesNeeded) -> dict[str, str]:
     """Constants for the open sizes. An axis decides its size; otherwise the largest class does."""
     data = by_input_name(data, needed.inputs)
-    arrays = {name: rows_of_numbers(data[name], f"the input '{name}'") for name in needed.open_inputs if name in data}
+    arrays = {name: _rows(name, data[name], each.shape) for name, each in needed.open_inputs.items() if name in data}
     if any(0 in array.shape for array in arrays.values()):
         raise DataError("the training data has no rows")
     found: dict[str, int] = {}
@@ -42,8 +43,19 @@ def sizes_from(data: Mapping[str, Any], needed: SizesNeeded) -> dict[str, str]:
     return {size: str(value) for size, value in found.items()}
 
 
+def _rows(name: str, given: Any, shape: list[str | int]) -> Rows:
+    """Of sequences, the longest decides an open length."""
+    what, lengths = f"the input '{name}'", sequence_lengths(given) if shape else []
+    if len(set(lengths)) < 2:
+        return rows_of_numbers(given, what)
+    sequences = [numbers(each, what) for each in given]
+    return padded(
+        sequences, shape[0] if isinstance(shape[0], int) else max(lengths), max(sequences, key=len).shape[1:], what
+    )
+
+
 def _largest(array: Rows) -> int:
-    pieces = (array[rows] for rows in small_slices(len(array), math.prod(array.shape[1:]))) if array.shape else [array]
+    pieces = (array[rows] for rows in covering_slices(array)) if array.shape else [array]
     return max(int(np.max(piece, where=np.isfinite(piece), initial=0)) for piece in pieces)
 
 

@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--download", action="store_true", help="download Fashion-MNIST (31 MB), if it is needed and not here")
     add("--target", metavar="COLUMN", help="the table's column to predict, by name or position")
     add("--task", choices=["classifier", "regressor"], help="default: by what the target holds")
+    add("--horizon", type=options.whole_number(1), metavar="N", help="for a time series: forecast so many rows ahead")
     add(
         "--except", dest="excepted", action="append", default=[], metavar="COLUMN", help="leave it out; may be repeated"
     )
@@ -42,8 +43,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.example != "table" and (args.target or args.task or args.excepted or args.category or options.form(args)):
-        raise Error("--target, --task, --except, --category and a table's form are for `backpass new table`")
+    if args.example != "table" and (
+        args.target or args.task or args.horizon or args.excepted or args.category or options.form(args)
+    ):
+        raise Error("--target, --task, --horizon, --except, --category and a table's form are for `backpass new table`")
     if args.example in FOR_OWN_DATA:
         return _for_own_data(args)
     files = (file for file in recipes.EXAMPLES.iterdir() if file.name.endswith(".nn"))
@@ -138,7 +141,8 @@ def _table_model(args: argparse.Namespace, table: Data, output: str) -> str:
         )
     from backpass.first_model.task import first_model
 
-    request = Request(first_model(table.open(), args.target, args.task, args.excepted, args.category, tell), output)
+    source = first_model(table.open(), args.target, args.task, args.excepted, args.category, tell, args.horizon)
+    request = Request(source, output)
     build.with_sizes(request, rows_of(request, table, None)[0])  # what training would refuse, refuse now
     return request.source
 

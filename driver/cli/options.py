@@ -38,7 +38,7 @@ def add_data(
         default=[],
         required=required,
         metavar="DATA",
-        help=f"{purpose}: a table (CSV, TSV, Parquet, xlsx), a folder of images, FILE.npz, "
+        help=f"{purpose}: a table (CSV, TSV, Parquet, xlsx), a text, a folder of images, FILE.npz, "
         "or NAME=FILE (.npy or IDX) for each input",
     )
     if flag == "--data":

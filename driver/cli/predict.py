@@ -13,6 +13,7 @@ from backpass.cli.models import load_for_inference
 from backpass.cli.paths import load_data
 from backpass.cli.results import add_destination, check_destination, write_results
 from backpass.data.predictions import Outputs
+from backpass.data.sequences.series import first_example
 from backpass.pictures.images import MOST_IMAGES
 from backpass.runtime.tables.sources import TableSource
 
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     check_destination(args)
     model, seed = load_for_inference(args)
     data = load_data(args, model.inputs)
-    if args.keep and not isinstance(data, TableSource):
+    if args.keep and (model.vocabulary or not isinstance(data, TableSource)):
         raise DataError("--keep copies a column, so the data must be a table")
     kept: dict[str, Iterator[str]] = {}
 
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
             raise DataError(f"{args.model} has no output that these inputs give; `backpass check` lists its outputs")
         # By now the model has opened the table, in the form that it knows.
         if args.keep and not kept and isinstance(data, TableSource):
-            kept.update({column.name: _as_written(column) for column in map(data.open().chosen, args.keep)})
+            first = max(first_example(encoding) for _, encoding in data.encoded.values())
+            kept.update({x.name: islice(_as_written(x), first, None) for x in map(data.open().chosen, args.keep)})
         rows = max(map(len, outputs.values()))
         copies = {name: np.array(list(islice(cells, rows)), np.str_) for name, cells in kept.items()}
         return {"given_" * (name in outputs) + name: cells for name, cells in copies.items()} | dict(outputs)

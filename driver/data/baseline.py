@@ -16,6 +16,8 @@ def comparisons(
     run: Run, encoding: Encoding, arrays: Mapping[str, Any], valid: Mapping[str, Any] | None, share: Any
 ) -> Iterator[str]:
     """A line for each column that the model predicts: one that no output reads, and that some output stands for."""
+    if encoding.is_series:  # whose mean is no rival worth naming
+        return
     holdout = float(run.spec.stages[-1].holdout if share is None else share)
     read = {key.partition("/")[0] for key in run.spec.predict.reads} if run.spec.predict else set()
     targets = {name: each for name, each in encoding.inputs.items() if each.single and name not in read}

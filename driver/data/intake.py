@@ -9,6 +9,7 @@ from backpass.base.errors import DataError
 from backpass.base.functions import Array
 from backpass.building import build
 from backpass.compiler.pipeline import Request
+from backpass.data.declared import declared_inputs
 from backpass.data.images.folder import ImageFolder
 from backpass.data.tabular import Training, table_rows
 from backpass.runtime.core.labels import ClassNames, Labelling
@@ -25,7 +26,7 @@ class Frame(Protocol):
 
 
 Values = Mapping[str, Any]
-#: Arrays by input name, a DataFrame, or the path of a table or a folder of images.
+#: Arrays by input name, a DataFrame, or the path of a table, a text or a folder of images.
 Data = Values | Frame | str | os.PathLike[str] | TableSource | ImageFolder
 
 
@@ -59,10 +60,14 @@ def rows_of(
     if isinstance(data, ImageFolder):
         from backpass.data.images.inputs import image_rows
 
-        if not isinstance(known, ClassNames | None):
-            raise DataError(f"the model was trained on a table, but {data.path} is a folder")
+        if not isinstance(known, ClassNames | None) or (known and known.tokens):
+            raise DataError(f"the model was trained on a table or a text, but {data.path} is a folder")
         return image_rows(request, data, known, wanted)
     if isinstance(data, TableSource):
+        if not isinstance(known, Encoding) and (texts := [x for x in declared_inputs(request) if x.qualifiers.tokens]):
+            from backpass.data.sequences.text import text_rows
+
+            return text_rows(data, texts, cast(ClassNames | None, known), training is not None)
         if not isinstance(known, Encoding | None):
             raise DataError("the model was trained on a folder of images, so give it a folder, or arrays")
         return table_rows(request, data, known, wanted, training)
@@ -83,7 +88,7 @@ def arrays_of(
 def validation_arrays(request: Request, arrays: Values, valid: Data | None, known: Labelling | None) -> Values | None:
     """`arrays` and `known` are those of the training rows."""
     if isinstance(valid, TableSource | ImageFolder) and known is None:
-        kind = "a table" if isinstance(valid, TableSource) else "a folder"
+        kind = "a table or a text" if isinstance(valid, TableSource) else "a folder"
         raise DataError(f"the validation rows are {kind}, so the training rows must be one too")
     if isinstance(valid, ImageFolder):  # its images take the sizes that the training rows decide
         request = replace(request, consts=build.with_sizes(request, arrays))

@@ -7,7 +7,7 @@ from backpass.base.errors import CompileError
 from backpass.compiler import pipeline
 from backpass.compiler.pipeline import Request
 from backpass.data.declared import tell
-from backpass.runtime.core.labels import Labelling
+from backpass.runtime.core.labels import ClassNames, Labelling
 
 if TYPE_CHECKING:
     from backpass.compiler.ir.node import Node
@@ -20,6 +20,10 @@ def with_outputs(request: Request, labelling: Labelling) -> Labelling:
 
     program = pipeline.elaborated(request)
     users = {mapping: name for name, mapping in labelling.mappings.items() if program.inputs[name].kind.classes}
+    if isinstance(labelling, ClassNames) and labelling.tokens:  # any class of that size is a token
+        [(mapping, user)], outputs = users.items(), program.outputs
+        sized = [name for name, node in outputs.items() if _count(node) == program.inputs[user].kind.classes]
+        return replace(labelling, outputs={name: mapping for name in sized if outputs[name].kind.classes})
     grown = {}
     for mapping, user in users.items():
         try:

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from backpass.base.errors import DataError
 from backpass.base.functions import Array
 from backpass.building import build
 from backpass.compiler import pipeline
 from backpass.compiler.pipeline import Request
 from backpass.data.declared import DeclaredInput, declared_inputs, tell
+from backpass.data.sequences import series
 from backpass.runtime.core.lazy import Rows
-from backpass.runtime.core.order import kept_and_held
+from backpass.runtime.core.order import first_held, kept_and_held
 from backpass.runtime.streaming import memory
 from backpass.runtime.streaming.file_array import ArrayWriter
 from backpass.runtime.streaming.holding import mapped_if_small
@@ -58,7 +60,11 @@ def table_rows(
             encoding = _learned(request, table, wanted, training)
             tell("\n".join(summary.first_table(table, encoding)))
         encoder = Encoder(table, encoding, request.dtype, wanted)
-        source.encoded[key] = _arrays(encoder), encoding
+        arrays = _arrays(encoder)
+        if encoding.is_series and encoder.left_out:
+            advice = "a series cannot skip rows, so fill them in, or declare the input as optional"
+            raise DataError(f"{table.name} would have {encoder.gaps()[-1]}; {advice}")
+        source.encoded[key] = series.windowed(arrays, encoding, table.name) if encoding.is_series else arrays, encoding
         for line in summary.remarks(encoder):
             tell(line)
     return source.encoded[key]
@@ -82,13 +88,19 @@ def _learned(request: Request, table: "Table", wanted: Collection[str] | None, t
     from backpass.runtime.tables.learn import learn
     from backpass.runtime.tables.statistics import measure
 
-    declared = map(_for_table, declared_inputs(request))
-    inputs = [each for each in declared if wanted is None or each.name in wanted or _is_in(table, each)]
+    declared = declared_inputs(request)
+    inputs = [
+        each for each in map(_for_table, declared) if wanted is None or each.name in wanted or _is_in(table, each)
+    ]
     encoding, usable = learn(table, inputs, tell)
+    series.note_windows(encoding, declared)
     share, features = 0.0, set[str]()
     if training:
         one_row = {
-            name: np.full((1, each.width), len(encoding.labels.get(each.mapping or "", "0")) - 1)
+            name: np.full(
+                (1, *[abs(each.window)] * bool(each.window), each.width),
+                len(encoding.labels.get(each.mapping or "", "0")) - 1,
+            )
             for name, each in encoding.inputs.items()
         }
         for consts in training.consts:
@@ -99,22 +111,30 @@ def _learned(request: Request, table: "Table", wanted: Collection[str] | None, t
                 program = pipeline.elaborated(replace(sized, settings=settings))
             share = max([share, *(stage.holdout for stage in program.stages if not training.is_validated)])
             features |= {key.partition("/")[0] for key in inputs_of(*program.outputs.values())}
+    features -= series.forecast_inputs(encoding)
     seeds = training.seeds if training and share else []
-    trained = _trained_on(usable, share, seeds)
+    span = series.span_of(encoding, encoding.inputs) if encoding.is_series else 0
+    trained = _trained_on(usable, share, seeds, span)
     has_common_rows = any(some.any() for some in trained)
     measure(
-        table, encoding, trained if has_common_rows else _trained_on(usable, share, seeds[:1]), features, request.dtype
+        table,
+        encoding,
+        trained if has_common_rows else _trained_on(usable, share, seeds[:1], span),
+        features,
+        request.dtype,
     )
     if not has_common_rows:
         _unfill_gaps(table, encoding)
     return encoding
 
 
-def _trained_on(usable: list[Array], share: float, seeds: Sequence[int]) -> list[Array]:
-    """Of each piece, the usable rows that no seed holds out."""
+def _trained_on(usable: list[Array], share: float, seeds: Sequence[int], span: int) -> list[Array]:
+    """Of each piece, the usable rows that no seed holds out. A series, which has a `span`, holds out its end."""
     rows = np.concatenate(usable)
     trained = np.ones(count := int(rows.sum()), bool)
-    for seed in seeds if count > 1 else ():
+    if span and seeds:
+        trained[max(first_held(count, share, span), 1) :] = False
+    for seed in seeds if count > 1 and not span else ():
         held = kept_and_held(count, share, seed)[1]
         trained &= np.resize(~np.isin(np.arange(held.period), held.pattern), count)
     rows[rows.copy()] = trained
@@ -138,8 +158,10 @@ def _is_in(table: "Table", each: "Declared") -> bool:
 def _for_table(each: DeclaredInput) -> "Declared":
     from backpass.runtime.tables.learn import Declared
 
-    sizes, words = [size for size in each.shape if isinstance(size, int)], each.qualifiers
-    cells = math.prod(sizes) if sizes == each.shape else None
+    words = each.qualifiers
+    row = each.shape[bool(words.window) :]
+    sizes = [size for size in row if isinstance(size, int)]
+    cells = math.prod(sizes) if sizes == row else None
     return Declared(
         each.name,
         each.kind,

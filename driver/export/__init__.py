@@ -74,4 +74,6 @@ def _prediction(built: Built, labelling: Labelling | None, outputs: list[str], a
             scores = {name: names for name, names in labelling.score_names().items() if name in outputs}
             table = {"inputs": inputs, "labels": labelling.labels, "scores": scores}
         return onnx_bytes(built.request, derived, values, labels, table)
+    if isinstance(labelling, Encoding) and labelling.is_series:
+        table = {}  # the file takes windows as arrays
     return exported_module(built.request, derived, values, labels, table).encode()

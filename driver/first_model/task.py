@@ -7,6 +7,7 @@ import numpy as np
 
 from backpass.base.errors import DataError
 from backpass.first_model.network import table_model
+from backpass.first_model.series import series_model
 from backpass.runtime.tables import kinds
 from backpass.runtime.tables.learn import Tell, as_source
 from backpass.runtime.tables.table import Column, Table
@@ -16,15 +17,24 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])(id|no|nr|number|index)\.?)$|(Id|ID|No|Nr)$"
 
 
 def first_model(
-    table: Table, target: str, task: str | None, excepted: Sequence[str], categories: Sequence[str], tell: Tell
+    table: Table,
+    target: str,
+    task: str | None,
+    excepted: Sequence[str],
+    categories: Sequence[str],
+    tell: Tell,
+    horizon: int | None = None,
 ) -> str:
+    """With a `horizon`, a forecaster of so many rows."""
     column = table.chosen(target)
     left_out, chosen = ([*dict.fromkeys(map(table.chosen, keys))] for keys in (excepted, categories))
     if column in left_out:
         raise DataError(f"'{column.name}' is the target, so --except cannot leave it out")
     if kinds.is_empty(column):
         raise DataError(f"{table.name} has no values in '{column.name}' to learn from")
-    task = task or ("classifier" if column in chosen else _task_for(column, tell))
+    if horizon and task == "classifier":
+        raise DataError("a forecaster predicts a quantity, so --horizon does not go with --task classifier")
+    task = "regressor" if horizon else task or ("classifier" if column in chosen else _task_for(column, tell))
     field = kinds.quantity(column, must_be_one=True) if task == "regressor" else None
     if len(kinds.values_of(column, field or kinds.TEXT, most=2)) < 2:
         tell(f"warning: '{column.name}' has only one value, so the model can only repeat it")
@@ -33,11 +43,13 @@ def first_model(
         if flaw := _flaw(other, other in chosen, is_alone=len(others) == 1):
             tell(f"left out '{other.name}', which {flaw}")
             left_out.append(other)
-    if not (used := [other for other in others if other not in left_out]):
+    if not (used := [other for other in others if other not in left_out]) and not horizon:
         advice = "; if it should have several, give --separator" * (len(table.columns) == 1)
         tell(f"warning: {table.name} has no column to learn '{column.name}' from, so all rows get one answer{advice}")
     clauses = {"except": left_out, "category": [other for other in chosen if other in used]}
     features = "".join(f" {word} {', '.join(map(as_source, some))}" for word, some in clauses.items() if some)
+    if horizon:
+        return series_model(table, horizon, as_source(column), "rest" + features)
     return table_model(task, table.rows, as_source(column), "rest" + features)
 
 

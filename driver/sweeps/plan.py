@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,7 @@ from backpass.data.outputs import with_outputs
 from backpass.data.tabular import Training
 from backpass.model import Model
 from backpass.runtime.core.dataset import Dataset
-from backpass.runtime.core.lazy import small_slices
+from backpass.runtime.core.lazy import covering_slices
 from backpass.runtime.devices import Device
 from backpass.sweeps.builds import Build, builds_for
 from backpass.sweeps.ledger import Ledger
@@ -111,7 +110,7 @@ def _digests(data: Dataset) -> dict[str, str]:
     found = {}
     for name in (*data.given, *(f"{name}/known" for name in data.given if data.spec.inputs[name].optional)):
         array, digest = data.stored(name), hashlib.sha256()
-        for rows in small_slices(len(array), math.prod(array.shape[1:])):
+        for rows in covering_slices(array):
             digest.update(array[rows].tobytes())
         found[name] = digest.hexdigest()
     return found

@@ -11,8 +11,9 @@ import numpy as np
 from backpass.base.errors import DataError, closest
 from backpass.base.functions import Array
 from backpass.runtime.core.axes import require_axes_in_order
-from backpass.runtime.core.lazy import LazyArray, Rows, converted, small_slices
-from backpass.runtime.core.order import Subset, kept_and_held
+from backpass.runtime.core.lazy import LazyArray, Rows, Sliding, converted, covering_slices
+from backpass.runtime.core.order import Stretch, Subset, first_held, kept_and_held
+from backpass.runtime.core.ragged import padded, sequence_lengths
 from backpass.runtime.core.rounding import may_round, require_variation_kept
 from backpass.runtime.core.spec import ModelSpec, Port
 
@@ -26,7 +27,8 @@ class Dataset:
         self.spec = spec
         self.arrays: dict[str, Rows] = {}
         self.unrounded: dict[str, Rows] = {}  # as given, until `require_variation` has passed them
-        self.subset: Subset | None = None  # of the arrays' rows, if not all
+        self.subset: Subset | Stretch | None = None  # of the arrays' rows, if not all
+        self.sliding: Sliding | None = None
         self.given = [name for name in spec.inputs if name in data]
         self.strangers = [name for name in data if name not in spec.inputs]
         for name in self.strangers:
@@ -59,12 +61,24 @@ class Dataset:
         """The rows to train on, and those held out. Both share these arrays."""
         if not share:
             return self, None
-        if self.rows < 2:
+        if self.rows < 2 and not self.sliding:
             raise DataError("one row cannot be split into training and validation rows; set holdout to 0")
         kept, held = parts = copy.copy(self), copy.copy(self)
-        for part, subset in zip(parts, kept_and_held(self.rows, share, seed), strict=True):
+        subsets: tuple[Subset | Stretch, ...]
+        subsets = self._start_and_end(self.sliding, share) if self.sliding else kept_and_held(self.rows, share, seed)
+        for part, subset in zip(parts, subsets, strict=True):
             part.subset, part.rows = subset, subset.rows
         return kept, held
+
+    def _start_and_end(self, sliding: Sliding, share: float) -> tuple[Stretch, Stretch]:
+        """Windows overlap, so the end is held out, and those that would lie across its start are left out."""
+        boundary = first_held(self.rows + sliding.span - 1, share, sliding.span)
+        if boundary < sliding.span:
+            raise DataError(
+                f"the data is too short to hold out its end, since each part needs {sliding.span:,} items in a row; "
+                "use a shorter window, or set holdout to 0"
+            )
+        return Stretch(range(boundary - sliding.span + 1)), Stretch(range(boundary, self.rows, sliding.held_step))
 
     def has(self, names: Iterable[str]) -> bool:
         return not self._missing(names)
@@ -101,8 +115,13 @@ class Dataset:
 
     def _add(self, name: str, port: Port, given: Any) -> None:
         what = f"the input '{name}'"
+        size, lengths = math.prod(port.shape), set(sequence_lengths(given)) if port.shape else set()
+        if len(lengths) > 1 and not port.optional:
+            raise DataError(f"{what} has rows of different lengths; to have them padded, declare it as optional")
+        if port.optional and lengths and (len(lengths) > 1 or numbers(next(iter(given)), what).size != size):
+            given = padded([numbers(each, what) for each in given], port.shape[0], port.shape[1:], what)
         array = rows_of_numbers(given, what)
-        size = math.prod(port.shape)
+        self.sliding = array.sliding if isinstance(array, LazyArray) else None
         if not array.shape or (len(array) and math.prod(array.shape[1:]) != size):
             advice = "; for one example, add a first axis" if math.prod(array.shape) == size else ""
             raise DataError(
@@ -186,7 +205,7 @@ def _as_type(values: Array, dtype: Any) -> Array:
 
 def _check(what: str, port: Port, given: Rows, stored: Rows) -> None:
     limit = port.classes or 2
-    for rows in small_slices(len(given), math.prod(port.shape)):
+    for rows in covering_slices(given):
         if port.kind == "real":
             good = np.isfinite(stored[rows])
         else:
@@ -198,7 +217,7 @@ def _check(what: str, port: Port, given: Rows, stored: Rows) -> None:
             reason = (
                 f"which is not a finite {stored.dtype}" if port.kind == "real" else f"but {port} takes only {allowed}"
             )
-            row = rows.start + first[0]
+            row = rows.start + first[0] * rows.step
             raise DataError(f"{what} has {given[rows][first]} in row {row} (counting from 0), {reason}")
 
 

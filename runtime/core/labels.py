@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from backpass.base.functions import Array
+from backpass.runtime.core.tokens import joined
 
 #: None is the class of a table's empty cells, where they have one.
 Label = str | int | float | None
@@ -50,10 +51,28 @@ class ClassNames(Labelling):
     """Of data that has no columns: the subfolders of images, or the vocabulary of a text."""
 
     inputs: dict[str, str]
+    tokens: str = ""  # of a text: "characters" or "words"
 
     @property
     def mappings(self) -> dict[str, str]:
         return self.inputs
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.tokens and super().is_plain
+
+    @property
+    def vocabulary(self) -> list[Label]:
+        [labels] = self.labels.values()
+        return labels
+
+    def with_labels(self, outputs: dict[str, Array]) -> dict[str, Array]:
+        """A run of tokens becomes one text."""
+        named = super().with_labels(outputs)
+        for name in (name for name in named if self.tokens and name in self.outputs and named[name].ndim > 1):
+            runs = named[name].reshape(-1, named[name].shape[-1]).tolist()
+            named[name] = np.array([joined(run, self.tokens) for run in runs], str).reshape(named[name].shape[:-1])
+        return named
 
 
 def _named(labels: list[Label], classes: Array) -> Array:

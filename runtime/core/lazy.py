@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,19 @@ from backpass.base.functions import Array
 ELEMENTS_IN_CACHE = 2**16
 
 
+class Sliding(NamedTuple):
+    """Of rows that are windows on one sequence, each starting an item after the last."""
+
+    length: int  # of this input's windows
+    span: int  # the items that one row reaches over, in all the inputs
+    held_step: int  # from one held-out row to the next
+
+
 class LazyArray:
     """Reads and converts rows of its source only when they are asked for."""
 
     is_sparse = False  # then its source is in memory, and serves scattered rows as fast as neighbours
+    sliding: Sliding | None = None
 
     def __init__(self, source: Any, convert: Callable[[Any], Array] = np.asarray, is_sparse: bool = False) -> None:
         self.source, self.convert, self.is_sparse = source, convert, is_sparse
@@ -48,7 +57,28 @@ Rows = Array | LazyArray
 
 
 def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
-    return LazyArray(array, convert, array.is_sparse) if isinstance(array, LazyArray) else convert(array)
+    if not isinstance(array, LazyArray):
+        return convert(array)
+    lazy = LazyArray(array, convert, array.is_sparse)
+    lazy.sliding = array.sliding
+    return lazy
+
+
+def sliding_windows(items: Array, sliding: Sliding) -> LazyArray:
+    """Only the rows that are asked for are copied."""
+    view = np.lib.stride_tricks.sliding_window_view(items, sliding.length, axis=0)
+    windows = LazyArray(np.moveaxis(view, -1, 1), is_sparse=True)
+    windows.sliding = sliding
+    return windows
+
+
+def covering_slices(array: Rows) -> Iterator[slice]:
+    """Small ones, whose rows hold all its values: of windows that overlap, only a few are needed."""
+    step = array.sliding.length if isinstance(array, LazyArray) and array.sliding else 1
+    for some in small_slices(-(-len(array) // step), math.prod(array.shape[1:])):
+        yield slice(some.start * step, some.stop * step, step)
+    if step > 1:
+        yield slice(len(array) - 1, len(array), 1)
 
 
 def row_bytes(array: Rows) -> int:

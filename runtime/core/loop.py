@@ -135,9 +135,10 @@ class Trainer:
             return data, valid
         return data.split(share, self.run.count("seed"))
 
-    def _order(self, number: int, stage: Stage, passes: int, rows: int) -> Order | None:
+    def _order(self, number: int, stage: Stage, passes: int, data: Dataset) -> Order | None:
         """Of the pass that follows so many others."""
-        return row_order(self.run.count("seed"), number, passes + 1, rows) if stage.shuffle else None
+        seed, spread = self.run.count("seed"), data.sliding is not None
+        return row_order(seed, number, passes + 1, data.rows, spread) if stage.shuffle else None
 
     def _what_is_left(self, stage: Stage) -> Stage:
         done, began, gave_up = (self.run.count(f"{stage.name}/{key}") for key in ("epoch", "began", "gave_up"))
@@ -225,7 +226,7 @@ class Trainer:
             while done < span.rows:
                 clock, (passes, start) = run.clock(number, None, next_step=True), span.place(done)
                 if start == 0 or done == first:
-                    order = self._order(number, stage, passes, data.rows)
+                    order = self._order(number, stage, passes, data)
                     if (epoch, done) == (epochs[0], first) and stage.first_chains:
                         run.start_chains(stage, data, np.arange(batch) if order is None else order[:batch], clock)
                     job.begin(order)

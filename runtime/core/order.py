@@ -1,7 +1,9 @@
 """The order of an epoch's rows, and which are held out. Neither takes memory for each row of a large data set."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from backpass.base.functions import Array
 
 MOST_SHUFFLED_WHOLE = 2**17 - 1  # a prime, so that it is no multiple of a period in the data
 RUNS_IN_WINDOW = 2048
+GOLDEN_SHARE = 0.6180339887  # its multiples fall most evenly
 
 
 def shuffled(rows: int, key: list[int]) -> Array:
@@ -40,10 +43,12 @@ def window_rows(rows: int) -> int:
 class Windows:
     """An order that a disk can serve: runs of neighbouring rows are dealt into windows, and each window is shuffled.
 
-    Every stretch of the data gives one run to each window, so sorted data is mixed evenly.
+    Every stretch of the data gives one run to each window, so sorted data is mixed evenly. Where neighbours are
+    nearly the same, as overlapping windows are, a run's rows are `spread` over all the data instead.
     """
 
-    def __init__(self, rows: int, key: list[int]) -> None:
+    def __init__(self, rows: int, key: list[int], spread: bool) -> None:
+        self.stride = next(n for n in count(round(rows * GOLDEN_SHARE)) if math.gcd(n, rows) == 1) if spread else 1
         self.rows, self.key, self.size, self.run = rows, key, window_rows(rows), run_rows(rows)
         stretches, windows, last = self.size // self.run, -(-rows // self.size), (rows - 1) // self.run
         dealt = np.random.PCG64(key).jumped().random_raw((stretches, windows)).argsort(kind="stable")
@@ -68,7 +73,7 @@ class Windows:
         if known != first:
             runs = self.runs[first // self.run : (first + self.size) // self.run]
             rows = (runs[:, None] * self.run + np.arange(self.run)).ravel()
-            rows = rows[shuffled(min(self.size, self.rows - first), [first + 1, *self.key])]
+            rows = rows[shuffled(min(self.size, self.rows - first), [first + 1, *self.key])] * self.stride % self.rows
             self.latest = first, rows
         return rows
 
@@ -78,9 +83,9 @@ Order = Array | Windows
 
 
 @lru_cache(maxsize=1)  # the runs of a sweep ask for the same one in turn
-def row_order(seed: int, stage: int, epoch: int, rows: int) -> Order:
+def row_order(seed: int, stage: int, epoch: int, rows: int, spread: bool = False) -> Order:
     key = [stage, epoch, seed]
-    return shuffled(rows, key) if rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key)
+    return shuffled(rows, key) if rows <= MOST_SHUFFLED_WHOLE else Windows(rows, key, spread)
 
 
 @dataclass(frozen=True)
@@ -124,3 +129,19 @@ def kept_and_held(rows: int, share: float, seed: int) -> tuple[Subset, Subset]:
     period = min(rows, MOST_SHUFFLED_WHOLE)
     held, order = min(max(round(share * period), 1), period - 1), shuffled(period, [seed])
     return Subset(order[held:], period, rows), Subset(order[:held], period, rows)
+
+
+class Stretch:
+    """Row numbers at even steps."""
+
+    def __init__(self, numbers: range) -> None:
+        self.numbers, self.rows = numbers, len(numbers)
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        wanted = np.arange(*rows.indices(self.rows)) if isinstance(rows, slice) else rows
+        return self.numbers.start + self.numbers.step * wanted
+
+
+def first_held(items: int, share: float, span: int) -> int:
+    """Where the end of a sequence that is held out begins. It has room for one window."""
+    return items - max(round(share * items), span)

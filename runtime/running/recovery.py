@@ -72,7 +72,7 @@ class RecoveringTrainer(Trainer):
                 steps //= 2
         clock, (span, done) = run.clock(number, None, next_step=True), self._under_way(stage, data)
         passes, first = span.place(done)
-        shuffled = self._order(number, stage, passes, data.rows)
+        shuffled = self._order(number, stage, passes, data)
         order = range(data.rows) if shuffled is None else shuffled
         run.start_chains(stage, data, np.asarray(order[:batch]), clock)
         return Diverged(number, clock, data.take(np.asarray(order[first : first + batch])), dict(run.state))

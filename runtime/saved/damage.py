@@ -68,6 +68,14 @@ def class_faults(classes: dict[str, Any]) -> Iterator[str]:
     yield from _mapping_faults(names := ClassNames(**classes), "classes")
     if any(len(set(labels)) < len(labels) for labels in names.labels.values()):
         yield "it has the same label twice"
+    if names.tokens and not _is_vocabulary(names):
+        yield "it has no vocabulary of characters or words"
+
+
+def _is_vocabulary(names: ClassNames) -> bool:
+    if not (names.tokens in ("characters", "words") and len(names.inputs) == len(names.labels) == 1):
+        return False
+    return all(isinstance(token, str) and (len(token) == 1 or names.tokens == "words") for token in names.vocabulary)
 
 
 def _mapping_faults(labelling: Labelling, place: str) -> Iterator[str]:
@@ -92,7 +100,7 @@ def mismatches(labelling: Labelling, spec: ModelSpec) -> Iterator[str]:
     """Where labels or columns and the model that they were saved with disagree."""
     yield from (f"it has labels for '{name}', which is no input" for name in labelling.mappings.keys() - spec.inputs)
     for name, each in labelling.inputs.items() if isinstance(labelling, Encoding) else ():
-        if name in spec.inputs and each.width != math.prod(spec.inputs[name].shape):
+        if name in spec.inputs and each.width * (abs(each.window) or 1) != math.prod(spec.inputs[name].shape):
             yield f"its table's columns do not add up to the input '{name}'"
     for name, port in spec.outputs.items():
         if name in labelling.outputs and not port.classes:

@@ -58,6 +58,7 @@ class InputEncoding:
     single: bool  # it is one cell, so a training row is no use without it
     fields: list[Field]
     mapping: str | None = None
+    window: int = 0  # in a series: so many rows after the example's, or if negative, up to it
 
     @property
     def width(self) -> int:
@@ -89,6 +90,10 @@ class Encoding(Labelling):
     @property
     def mappings(self) -> dict[str, str]:
         return {name: each.mapping for name, each in self.inputs.items() if each.mapping is not None}
+
+    @property
+    def is_series(self) -> bool:
+        return any(each.window for each in self.inputs.values())
 
     @property
     def all_labels(self) -> set[Label]:

@@ -35,7 +35,7 @@ class TableSource:
 
     def __init__(self, data: Any, sheet: str | None = None, **options: Unpack[FormOptions]) -> None:
         self.data, self.sheet, self.given = data, sheet, checked_form(options)
-        self.encoded: dict[object, tuple[dict[str, Any], Encoding]] = {}  # so that a command does it only once
+        self.encoded: dict[object, tuple[dict[str, Any], Any]] = {}  # so that a command does it only once
         self._table: Table | None = None
 
     def open(self, known: Encoding | None = None, keeps_rows: bool = False) -> "Table":
