@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from benchmarks.network_cases import log_uniform
 from benchmarks.stacks.cases import Stack, parse_stack
-from benchmarks.stacks.layers import CELLS
 
 MOST_FLOPS = 5e9  # in a step
+SEQUENCE_TURNS = ("lstm", "block", "gru", "block", "rnn")
 
 
 def random_image_stacks(count: int, seed: int) -> list[Stack]:
@@ -19,18 +19,18 @@ def random_sequence_stacks(count: int, seed: int) -> list[Stack]:
     return _drawn(_sequence_stack, count, seed)
 
 
-def _drawn(draw: Callable[[random.Random], list[str]], count: int, seed: int) -> list[Stack]:
+def _drawn(draw: Callable[[random.Random, int], list[str]], count: int, seed: int) -> list[Stack]:
     generator, stacks = random.Random(seed), []
     while len(stacks) < count:
         with suppress(ValueError):  # its windows have outgrown its image
-            stack = parse_stack(f"{'-'.join(draw(generator))}@{log_uniform(generator, 4, 128)}")
+            stack = parse_stack(f"{'-'.join(draw(generator, len(stacks)))}@{log_uniform(generator, 4, 128)}")
             stacks += [stack] * (stack.flops_per_step <= MOST_FLOPS)
     return stacks
 
 
-def _image_stack(generator: random.Random) -> list[str]:
-    """Two to five convolutions, on an image or, one time in four, on a signal."""
-    is_signal = generator.random() < 0.25
+def _image_stack(generator: random.Random, number: int) -> list[str]:
+    """Two to five convolutions, on an image or, every fourth time, on a signal."""
+    is_signal = number % 4 == 3
     channels = log_uniform(generator, 1, 12) if is_signal else generator.choice([1, 3])
     sides = [log_uniform(generator, 64, 1024)] if is_signal else [log_uniform(generator, 16, 64)] * 2
     words = ["x".join(map(str, [*sides, channels]))]
@@ -52,9 +52,9 @@ def _image_stack(generator: random.Random) -> list[str]:
     return [*words, *["mean"] * generator.randint(0, 1), f"dense{log_uniform(generator, 2, 40)}"]
 
 
-def _sequence_stack(generator: random.Random) -> list[str]:
+def _sequence_stack(generator: random.Random, number: int) -> list[str]:
     """One or two recurrent layers, or one to three transformer blocks, on tokens or on measurements."""
-    length, kind = log_uniform(generator, 8, 256), generator.choice([*CELLS, "block", "block"])
+    length, kind = log_uniform(generator, 8, 256), SEQUENCE_TURNS[number % len(SEQUENCE_TURNS)]
     if kind == "block":
         heads = generator.randint(1, 6)
         width = heads * log_uniform(generator, 6, 48)
