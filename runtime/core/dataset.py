@@ -63,13 +63,12 @@ class Dataset:
             return self, None
         if self.rows < 2 and not self.sliding:
             raise DataError("one row cannot be split into training and validation rows; set holdout to 0")
-        kept, held = self._start_and_end(self.sliding, share) if self.sliding else kept_and_held(self.rows, share, seed)
-        return self._only(kept), self._only(held)
-
-    def _only(self, subset: Subset | Stretch) -> "Dataset":
-        part = copy.copy(self)
-        part.subset, part.rows = subset, subset.rows
-        return part
+        kept, held = parts = copy.copy(self), copy.copy(self)
+        subsets: tuple[Subset | Stretch, ...]
+        subsets = self._start_and_end(self.sliding, share) if self.sliding else kept_and_held(self.rows, share, seed)
+        for part, subset in zip(parts, subsets, strict=True):
+            part.subset, part.rows = subset, subset.rows
+        return kept, held
 
     def _start_and_end(self, sliding: Sliding, share: float) -> tuple[Stretch, Stretch]:
         """Windows overlap, so the end is held out, and those that would lie across its start are left out."""

@@ -88,11 +88,12 @@ class Kernels:
     real: Any
     rows: int  # the batch that the code is tuned for; it runs any
     block_rows: int
+    parts: int  # of a step
     row_loop: int  # the most elements of one row that are counted together with the rows
     items: int | None  # in a work-group, at most; None for the CPU's style, whose groups have one
     launches: list[tuple[list[tuple[str, int]], int]]  # a step: runs of (kernel, work-groups), each repeated so often
     seconds_per_step: float  # a cautious guess
-    sizes: dict[str, int]  # in elements: state, sums, shared, and each block
+    sizes: dict[str, int]  # in elements: state, sums, shared, each block, and each part's scratch
     inputs: list[str]
     outputs: dict[str, tuple[int, ...]]
     writes: list[str]
@@ -106,4 +107,6 @@ class Kernels:
 
     def scratch_bytes(self, rows: int) -> int:
         rows = self.exchanges.own_rows(rows) if self.exchanges else rows
-        return self.bytes_of("shared") + -(-rows // self.block_rows) * self.bytes_of("block")
+        blocks = -(-rows // self.block_rows)
+        copies = {"shared": 1, "block": blocks, "scratch": min(blocks, self.parts)}
+        return sum(self.bytes_of(arena) * count for arena, count in copies.items())

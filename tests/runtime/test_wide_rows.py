@@ -34,5 +34,5 @@ def test_one_wide_row_takes_the_memory_of_one_and_more_rows_need_no_build(build,
         assert_allclose(model.predict(data)["y"], sums[:rows] - sums[0], atol=1e-4 * sums[0])
         assert_allclose(model.evaluate(data)["loss"], sums[:rows].mean() - sums[0], atol=1e-4 * sums[0])
         assert_allclose(model.gradients(data)["w"], sums[:rows].mean(), rtol=1e-4)
-        assert rows * ROW_BYTES <= max(sizes) < 3 * rows * ROW_BYTES
+        assert ROW_BYTES <= max(sizes) < 3 * rows * ROW_BYTES
         monkeypatch.setattr(OpenCLDevice, "build", None)

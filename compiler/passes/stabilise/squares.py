@@ -24,6 +24,9 @@ def root_of_squares(node: Node) -> Node | None:
     c = 0.5 if node.op is ew.sqrt else number(node.args[1]) if node.op is ew.power else None
     if not c or abs(c) > 0.5 or node.args[0].fixed or not (powers := _powers(node.args[0], 1 / abs(c), DEPTH)):
         return None
+    # With an epsilon nothing vanishes, and a unit for the whole batch would make every core wait once more.
+    if offset(node.args[0]) and any(isinstance(arg.op, BatchMean) for arg in node.args[0].args):
+        return None
     is_usable = ew.mul(ew.gt(powers.peak, 0), ew.lt(powers.peak, math.inf))
     unit = ew.stop_gradient(ew.where(is_usable, powers.peak, 1))
     unit.hint = "unit"

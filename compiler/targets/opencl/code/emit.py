@@ -16,7 +16,7 @@ from backpass.compiler.targets.opencl.gpu import code as gpu
 from backpass.compiler.targets.opencl.gpu.tiles import GroupTile
 from backpass.compiler.targets.opencl.lowering.primitives import RunningSum
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
-from backpass.compiler.targets.opencl.planning.memory import Home
+from backpass.compiler.targets.opencl.planning.homes import Home
 from backpass.compiler.targets.opencl.planning.plan import Plan, title
 from backpass.compiler.targets.opencl.planning.tasks import Split, Task
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div, shares
@@ -65,7 +65,8 @@ def _function(task: Task, number: int, plan: Plan[object]) -> Function:
     else:
         assert isinstance(tiling, Tiling)
         body = cpu.task_lines(tiling, memory)
-    buffers = {memory.buffer(each.node) for each in phase.accesses if not isinstance(each.node.op, Uniform)} - {"block"}
+    buffers = {memory.buffer(each.node) for each in phase.accesses if not isinstance(each.node.op, Uniform)}
+    buffers -= {"block", "scratch"}  # which depend on the block
     return Function(number, f"{title(phase)}_phase{number}", comments, sorted(buffers), body, task)
 
 

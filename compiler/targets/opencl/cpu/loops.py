@@ -1,6 +1,7 @@
 """Sorts a task's axes into the groups that its loops count through."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from backpass.compiler.ir.index import Index, unflattened
@@ -67,7 +68,7 @@ class Space:
 
     def lengths(self, axis: int) -> list[int]:
         if axis == ROWS:
-            return [self.team.block_rows]
+            return [self.task.strip.length if self.task.strip and self.cut == ROWS else self.team.block_rows]
         task, extent = self.task, self.task.phase.extents[axis]
         ranges = shares(extent, self.team.workers if axis == task.axis else 1, task.granule)
         if task.strip and axis == task.strip_axis:
@@ -83,7 +84,7 @@ class Space:
         )
         lengths, each = self.lengths(axes[0]), math.prod(inner)
         varies = lengths != [1] if axes[0] == ROWS else len(lengths) > 1
-        first = steps_in("count" if axes[0] == ROWS else "owned", steps[0])
+        first = steps_in("count" if axes[0] == ROWS != self.cut else "owned", steps[0])
         totals = tuple(ceil_div(length, steps[0]) * each for length in lengths)
         here = str(totals[0]) if not varies else first if each == 1 else f"{first} * {each}"
         return Group(tuple(axes), inner, totals, here)
@@ -115,19 +116,30 @@ def loops_of(space: Space, memory: Memory) -> Loops:
         m = [axis for axis in groups.m or groups.batch if axis != lanes.axis]
         if n and n[0] in groups.n and lanes.summed is None and space.group(n, lanes.axis).most < NARROW:
             n = [axis for axis in groups.n if axis not in (ROWS, lanes.axis)] + n
+    else:
+        # Loops in loops cost less than a division for each element.
+        while len(m) > 1 and not _is_regular(phase.accesses, space.group(space.last_run(m)), memory, space):
+            m = m[1:]
     m, n = space.last_run(m), space.last_run(n)
     batch = [space.group([axis]) for axis in phase.output_axes if axis not in m + n]
     k = [space.group(axes, lanes.summed) for axes in _coalesced(space, memory)]
     return Loops(space, batch, space.group(m), space.group(n, lanes.axis), k)
 
 
-def stride(load: Load, group: Group, memory: Memory, block_rows: int) -> int | None:
-    """What one step of a group's counter adds to a load's address, if that is always the same."""
-    if is_row_major(load.node) or any(load.strays):
-        return None
-    point = group.point(Index.variable("counter", group.most))
+def address(load: Load, point: Mapping[int, Index], memory: Memory, space: Space) -> Index:
+    """With these counters, and any other left as it is."""
     at = [index.substituted({str(axis): index for axis, index in point.items()}) for index in load.at]
-    return memory.address(load.node, point.get(ROWS, along(ROWS, block_rows)), at, Index()).stride("counter")
+    return memory.address(load.node, point.get(ROWS, along(ROWS, space.lengths(ROWS)[0])), at, Index())
+
+
+def _is_regular(loads: Iterable[Load], group: Group, memory: Memory, space: Space) -> bool:
+    """Whether one step of a group's counter always adds the same to each address."""
+    point = group.point(Index.variable("counter", group.most))
+    return not any(
+        is_row_major(load.node) or any(load.strays) or address(load, point, memory, space).stride("counter") is None
+        for load in loads
+        if load.axes.intersection(group.axes)
+    )
 
 
 def _coalesced(space: Space, memory: Memory) -> list[list[int]]:
@@ -138,7 +150,7 @@ def _coalesced(space: Space, memory: Memory) -> list[list[int]]:
         joined = [*groups[-1], axis] if groups else []
         if joined and axis != space.cut and space.task.lanes.summed not in joined:
             loads = (step for step in terms if isinstance(step, Load))
-            if all(stride(load, space.group(joined), memory, space.team.block_rows) is not None for load in loads):
+            if _is_regular(loads, space.group(joined), memory, space):
                 groups[-1] = joined
                 continue
         groups.append([axis])

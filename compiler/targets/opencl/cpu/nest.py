@@ -14,7 +14,7 @@ from backpass.compiler.ir.index import Index
 from backpass.compiler.targets.opencl.code.lines import Lines
 from backpass.compiler.targets.opencl.code.statements import Point, Statements
 from backpass.compiler.targets.opencl.cpu.loops import Group, Loops, steps_in
-from backpass.compiler.targets.opencl.cpu.sums import RUN, Summing
+from backpass.compiler.targets.opencl.cpu.sums import Summing
 from backpass.compiler.targets.opencl.cpu.vectors import VectorStatements
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.phases.phase import Phase
@@ -23,6 +23,8 @@ from backpass.compiler.targets.opencl.planning.tasks import Task
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div
 
 Counters = Mapping[int, Index]
+#: Code that goes around the terms which are added in registers.
+Run = AbstractContextManager[None]
 
 
 class Corner(NamedTuple):
@@ -65,7 +67,8 @@ class Nest:
             valid = self.valid(lanes_axis, at[lanes_axis])
             at[lanes_axis] = at[lanes_axis] * lanes + Index.variable("lane", lanes)
         if cut is not None and cut in at:
-            firsts = ceil_div(self.phase.extents[cut] - min(self.loops.space.lengths(cut)), self.task.granule) + 1
+            length = self.phase.size([cut], self.loops.space.team.block_rows)
+            firsts = ceil_div(length - min(self.loops.space.lengths(cut)), self.task.granule) + 1
             at[cut] += Index.variable("own", firsts) * self.task.granule
         return Point(at, valid)
 
@@ -88,9 +91,10 @@ class Nest:
         task, cut = self.task, self.loops.space.cut
         if cut is None:
             return
-        length, granule = self.phase.extents[cut], task.granule
+        length, granule = self.phase.size([cut]), task.granule
         own, after = (f"SHARE({ceil_div(length, granule)}, {part})" for part in ("part", "part + 1"))
         own, end = (own, f"min({after} * {granule}, {length})") if task.axis == cut else ("0", str(length))
+        own, end = ("0", "count") if cut == ROWS else (own, end)
         if not task.strip:
             self.code.add(f"const int own = {own}, owned = {end} - own * {granule};")
             return
@@ -142,31 +146,39 @@ class Nest:
             yield
 
     @contextmanager
-    def outer_terms(self) -> Iterator[dict[int, Index]]:
+    def outer_terms(self, run: Run | None = None) -> Iterator[dict[int, Index]]:
         """The loops of a reduction that lie around its last group's."""
         counters: dict[int, Index] = {}
         with ExitStack() as stack:
-            if ROWS in self.phase.reduced_axes:
+            if run and self.summing.group is None:
+                stack.enter_context(run)
+            if ROWS in self.phase.reduced_axes and not self.task.accumulates:
                 stack.enter_context(self.each_block())
             for number, group in enumerate(self.loops.k[:-1]):
-                counters |= group.point(stack.enter_context(self.code.loop(f"k{number}", group.most, group.here)))
+                start, group = stack.enter_context(self._runs(number, group, run))
+                counter = stack.enter_context(self.code.loop(f"k{number}", group.most, group.here))
+                counters |= group.point(start + counter)
             yield counters
 
     @contextmanager
-    def terms(self, run: AbstractContextManager[None] | None = None) -> Iterator[dict[int, Index]]:
+    def _runs(self, number: int, group: Group, run: Run | None) -> Iterator[tuple[Index, Group]]:
+        if run and self.summing.group == number:
+            with self.pieces("k_run", group, self.summing.length) as piece, run:
+                yield piece
+        else:
+            yield Index(), group
+
+    @contextmanager
+    def terms(self, run: Run | None = None) -> Iterator[dict[int, Index]]:
         """Each term of the reduction. `run` goes around all of a short one's, or around each run of a long one's."""
         assert self.phase.reduction
-        group, name, start = self.loops.k[-1] if self.loops.k else Group(), "k", Index()
-        in_runs = run and self.summing is not Summing.PLAIN
+        group, name = self.loops.k[-1] if self.loops.k else Group(), "k"
         with ExitStack() as stack:
-            if run and not in_runs:
-                stack.enter_context(run)
-            counters = stack.enter_context(self.outer_terms())
-            if run and in_runs:
-                start, group = stack.enter_context(self.pieces(f"{name}_run", group, RUN))
-                stack.enter_context(run)
+            counters = stack.enter_context(self.outer_terms(run))
+            start, group = stack.enter_context(self._runs(len(self.loops.k) - 1, group, run))
             # An axis that an operand has in panels gets two loops, which need no division.
             axes = [axis for axis in group.axes if len(group.axes) == 1 and axis != self.task.lanes.summed]
+            axes = [axis for axis in axes if axis != ROWS]
             if any(self.memory.lies_along(operand, axis) for operand in self.phase.reduction.operands for axis in axes):
                 first, group = stack.enter_context(self.pieces(f"{name}_panel", group, self.machine.widest_panel))
                 start += first

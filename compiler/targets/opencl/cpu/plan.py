@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import cache
 
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.targets.opencl.cpu.blocks import FEWEST_LINES, MOST_LINES, block_rows, in_strips, lines_per_row
+from backpass.compiler.targets.opencl.cpu.blocks import FEWEST_LINES, MOST_LINES, block_rows, lines_per_row
 from backpass.compiler.targets.opencl.cpu.sharing import TILES, Along, Sharing, Strategy, Way
+from backpass.compiler.targets.opencl.cpu.strips import in_strips
 from backpass.compiler.targets.opencl.cpu.tiles import Tiling, tiling
 from backpass.compiler.targets.opencl.cpu.zeros import zeros_to_skip
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
@@ -23,6 +24,7 @@ WORTH_A_WORKER = 4_000
 CYCLES_PER_SECOND = 1e9  # slow, since it only bounds the first run of steps
 SHORT_LOOPS = 1.2  # what a product loses when its lanes hold terms
 SKIPPING = 0.8  # what is left of a product that may skip zeros, on a guess
+ROW_FOR_A_WORKER = 25_000_000  # multiply-adds; with so many, even one row is shared out
 # These keep the search quick.
 MOST_DIMENSIONS = 6
 MOST_PHASES = 400
@@ -49,7 +51,10 @@ def usual_rows(machine: Machine, lines: int = 1) -> int:
 
 
 def plan(routine: Routine, phases: list[Phase], machine: Machine) -> Plan[Tiling]:
-    rows = routine.batch or usual_rows(machine, lines_per_row(phases))
+    is_heavy = sum(phase.multiply_adds(1) for phase in phases) > ROW_FOR_A_WORKER * machine.profile.workers
+    rows = routine.batch or (
+        1 if is_heavy and lines_per_row(phases) >= FEWEST_LINES else usual_rows(machine, lines_per_row(phases))
+    )
     laid_out, layouts = lay_out(phases, machine, CpuPrices(machine), rows)
     sharing = Sharing(laid_out, layouts, machine, rows)
     strategy = _cheapest(sharing, trains=bool(routine.writes))

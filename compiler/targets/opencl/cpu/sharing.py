@@ -23,6 +23,7 @@ CROSSING = 24  # for a cache line that one core writes and another reads
 RELOADING = 1.5  # a vector of weights, for one more block of rows
 LINE_BYTES = 64
 WORTH_A_WAVE = 20_000
+WORTH_ACCUMULATING = 32  # terms, for each load and store of a total
 
 
 class Along(NamedTuple):
@@ -78,7 +79,7 @@ class Sharing:
         for phase, lanes in self.phases.items():
             split, axis = self._split(phase, lanes, strategy)
             if axis in phase.reduced_axes:
-                first, second = self._halves(phase, strategy.workers)
+                first, second = self._halves(phase, strategy.workers, split == "blocks")
                 tasks += [self._task(*first, split, axis), self._task(*second, *self._split(*second, strategy))]
             else:
                 tasks.append(self._task(phase, lanes, split, axis))
@@ -94,8 +95,8 @@ class Sharing:
     def _can_own(self, phase: Phase, axis: int, parts: int) -> bool:
         return phase.extents[axis] > (parts - 1) * self.granule(self.dimensions.of(phase, axis))
 
-    def _halved(self, phase: Phase, parts: int) -> tuple[tuple[Phase, Lanes], tuple[Phase, Lanes]]:
-        (first, second), lanes = halves(phase, parts), self.phases[phase]
+    def _halved(self, phase: Phase, parts: int, by_blocks: bool) -> tuple[tuple[Phase, Lanes], tuple[Phase, Lanes]]:
+        (first, second), lanes = halves(phase, parts, by_blocks), self.phases[phase]
         for axis in range(len(phase.extents)):
             self.dimensions.join((first, axis), (phase, axis))
             self.dimensions.join((second, axis), (phase, axis))
@@ -107,6 +108,8 @@ class Sharing:
         return Task(phase, lanes, split, axis, granule)
 
     def _split(self, phase: Phase, lanes: Lanes, strategy: Strategy) -> tuple[Split, int | None]:
+        if strategy.workers == 1 and self._can_accumulate(phase, strategy):
+            return "blocks", ROWS
         for way in strategy.order if strategy.workers > 1 and not phase.is_scatter else ():
             if way is None:
                 if phase.is_product and phase.shape and lanes.cycles > WORTH_A_WAVE:
@@ -115,12 +118,19 @@ class Sharing:
             for axis in phase.output_axes + phase.reduced_axes * way.with_sums:
                 if self.dimensions.of(phase, axis) == way.dimension:
                     if axis == ROWS:
-                        return "blocks" if phase.batched else "ranges", ROWS
+                        return "blocks" if phase.batched or self._can_accumulate(phase, strategy) else "ranges", ROWS
                     if self._can_own(phase, axis, strategy.workers):
                         return "ranges", axis
         if phase.batched:
             return "blocks", ROWS
         return "tiles" if strategy.workers > 1 and phase.shape and lanes.cycles > WORTH_SPLITTING else "alone", None
+
+    def _can_accumulate(self, phase: Phase, strategy: Strategy) -> bool:
+        """Whether a sum over the rows has so many terms in a block that it pays to add each block's on its own."""
+        if ROWS not in phase.reduced_axes or phase.is_scatter or phase.loop:
+            return False
+        has_many_pieces = phase.size(phase.reduced_axes) > 1 or self.rows > 2 * strategy.block_rows * strategy.workers
+        return has_many_pieces and phase.size(phase.reduced_axes, strategy.block_rows) >= WORTH_ACCUMULATING
 
     def _work(self, task: Task, strategy: Strategy) -> float:
         """The cycles of the worker that has most."""
@@ -145,6 +155,8 @@ class Sharing:
                 if (place := place_of(load.node)) not in writers:
                     continue
                 writer, stored = writers[place]
+                if writer is task and task.accumulates:
+                    continue
                 theirs, ours = _share(writer, stored, is_one_block), _share(task, load, is_one_block)
                 if isinstance(load.node.op, Partial):
                     share = (workers - 1) / (1 if ours == "alone" else workers)

@@ -7,7 +7,6 @@ from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.node import BINARY
 from backpass.compiler.targets.opencl.cpu.loops import Group
 from backpass.compiler.targets.opencl.cpu.nest import Corner, Counters, Nest
-from backpass.compiler.targets.opencl.cpu.sums import Summing
 from backpass.compiler.targets.opencl.cpu.zeros import MASK_BITS, Skipping
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.phases.phase import Operand, Reduction
@@ -37,7 +36,7 @@ def reduce_nonzero_terms(nest: Nest, reduction: Reduction, skipping: Skipping, c
     code, loops, axis, (rows, columns) = nest.code, nest.loops, nest.task.lanes.axis, nest.tile
     sparse, dense = reduction.operands[skipping.operand], reduction.operands[1 - skipping.operand]
     code.add(f"const int height = {loops.m.extent_inside(corner.m, rows)};")
-    if is_plain := nest.summing is Summing.PLAIN:
+    if is_plain := nest.summing.is_plain:
         code.add(f"for (int slot = 0; slot < height * {columns}; slot++) tile[slot] = 0;")
     nest.summing.start(code, "vec", "tile", rows * columns)
     with nest.outer_terms() as outer, nest.pieces("run", loops.k[-1], MASK_BITS) as (first, run), code.block(""):

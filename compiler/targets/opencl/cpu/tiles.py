@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from backpass.compiler.targets.opencl.cpu.loops import Loops, Space, loops_of, stride
+from backpass.compiler.ir.index import Index
+from backpass.compiler.targets.opencl.cpu.loops import Loops, Space, address, loops_of
 from backpass.compiler.targets.opencl.cpu.sums import Summing, summing_for
 from backpass.compiler.targets.opencl.cpu.zeros import Skipping, plan_skipping
 from backpass.compiler.targets.opencl.phases.expressions import ROWS, Load
@@ -32,7 +33,7 @@ class Tiling:
 def tiling(task: Task, memory: Memory, machine: Machine, team: Team) -> Tiling:
     loops = loops_of(Space(task, machine, team), memory)
     skipping = plan_skipping(loops, memory) if machine.profile.tuning.skip_zeros else None
-    return Tiling(loops, _tile(loops, memory), summing_for(loops), skipping)
+    return Tiling(loops, _tile(loops, memory), summing_for(loops, bool(skipping)), skipping)
 
 
 def _tile(loops: Loops, memory: Memory) -> tuple[int, int]:
@@ -50,8 +51,17 @@ def _tile(loops: Loops, memory: Memory) -> tuple[int, int]:
     if not phase.is_product:
         return 1, next(count for count in (4, 2, 3, 1) if vectors % count == 0)
     loads = [operand.value for operand in phase.reduction.operands if isinstance(operand.value, Load)]
-    is_regular = all(stride(load, loops.m, memory, loops.space.team.block_rows) is not None for load in loads)
-    return _register_tile(loops.m.lengths, vectors, is_regular, machine)
+    tiles = _register_tiles(length, vectors, machine)
+    return next(tile for tile in tiles if _is_addressable(tile[0], loads, loops, memory))
+
+
+def _is_addressable(rows: int, loads: list[Load], loops: Loops, memory: Memory) -> bool:
+    """Whether a few pointers, each with constant offsets, reach all rows of a tile."""
+    if rows <= MOST_POINTERS:
+        return True
+    corner = Index.variable("corner", ceil_div(loops.m.most, rows)) * rows
+    points = [loops.m.point(loops.m.inside(corner, rows, m)) for m in range(rows)]
+    return len({address(load, point, memory, loops.space).terms for load in loads for point in points}) <= MOST_POINTERS
 
 
 def _step_cycles(rows: int, columns: int, streamed: float) -> float:
@@ -62,9 +72,8 @@ def _fits(rows: int, columns: int, machine: Machine) -> bool:
     return rows * columns + min(rows, columns) + 1 <= machine.registers
 
 
-def _register_tile(lengths: tuple[int, ...], vectors: int, is_regular: bool, machine: Machine) -> tuple[int, int]:
-    """The tile of accumulators that gets through a product in the fewest cycles, counting its ragged edges."""
-    length = max(lengths)
+def _register_tiles(length: int, vectors: int, machine: Machine) -> list[tuple[int, int]]:
+    """Tiles of accumulators, by the cycles that they take to get through a product, counting their ragged edges."""
 
     def cycles(tile: tuple[int, int]) -> tuple[float, float]:
         rows, columns = tile
@@ -75,12 +84,11 @@ def _register_tile(lengths: tuple[int, ...], vectors: int, is_regular: bool, mac
 
     tiles = [
         (rows, columns)
-        for rows in range(1, min(length, 14) + 1)
+        for rows in range(1, min(length, machine.registers) + 1)
         for columns in range(1, min(vectors, 8) + 1)
         if _fits(rows, columns, machine)
-        and (rows <= MOST_POINTERS or (is_regular and not any(each % rows for each in lengths)))
     ]
-    return min(tiles, key=cycles)
+    return sorted(tiles, key=cycles)
 
 
 def dot_tile(length: int, elements: int, machine: Machine) -> tuple[int, int]:

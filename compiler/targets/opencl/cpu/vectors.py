@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.index import Bound, Index
+from backpass.compiler.ir.index import Bound, Index, flat_index
 from backpass.compiler.ir.leaves import Input, Uniform
 from backpass.compiler.targets.opencl.code.statements import Point, Statements, within
 from backpass.compiler.targets.opencl.lowering.primitives import is_row_major, last_axis, place_of
@@ -61,6 +61,9 @@ class VectorStatements(Statements):
             vector = None if start is None else self.let(name, self._drawn(node.op.site, start))
         elif start is not None and start.is_multiple_of(self.machine.lanes):
             vector = self._aligned(load, start)
+        elif start is not None and self.memory.homes[place_of(node)].is_slid and not any(load.strays):
+            based = self.code.based(self.memory.buffer(node), start)
+            vector = self.let(name, "LOAD_UNALIGNED({} + {})".format(*based))
         else:
             vector = self._shifted(load, point)
         return vector or self._gather(name, self.element(load, point), point)
@@ -114,10 +117,12 @@ class VectorStatements(Statements):
 
     def _from_input(self, load: Load, point: Point) -> str | None:
         node, lanes, buffer = load.node, self.machine.lanes, self.memory.buffer(load.node)
-        at, tests = self.indices(load, point), [f"{point.valid} == LANES"] * (point.valid != str(lanes))
-        if (found := self._along(load, point, last_axis(node))) and load.strays[found[0]]:
+        at = self.indices(load, point)
+        if found := self._along(load, point, last_axis(node)):
             at[found[0]] = found[1] + self.lane
-            tests += within(found[1], 0, node.shape[found[0]] - lanes + 1)
+        # Lanes that do not count may hold other elements of the row, but an input has no padding to read into.
+        is_inside = point.valid == str(lanes) and not (found and load.strays[found[0]])
+        tests = [] if is_inside else within(flat_index(at, node.shape).split(["lane"])[0], 0, node.size - lanes + 1)
         if (start := self._start(self.position(load, point, at))) is None:
             return None
         # Shuffled rows are far apart, where no hardware prefetcher looks.
@@ -126,7 +131,6 @@ class VectorStatements(Statements):
         vector = f"LOAD_UNALIGNED({buffer} + {start})"
         if not tests:
             return self.let(node.name or node.hint, vector)
-        # An input has no padding to read into.
         return self._gather(node.name or node.hint, self.element(load, point), point, (" && ".join(tests), vector))
 
     def _drawn(self, site: int, start: Index) -> str:

@@ -20,6 +20,7 @@ from backpass.compiler.passes.divisions import through_fmod
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import TIDY, mean_inside_product, signs
+from backpass.compiler.targets.opencl.lowering.halos import read_inside_halos
 from backpass.compiler.targets.opencl.lowering.norms import joint_norms
 from backpass.compiler.targets.opencl.lowering.prefix_sums import prefix_sums
 from backpass.compiler.targets.opencl.lowering.primitives import Copy, RunningSum, copy
@@ -168,4 +169,5 @@ def lower(routine: Routine, dtype: str) -> list[Node]:
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
     results += [result for name, mean in routine.means.items() for result in _accumulated(name, mean)]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]
-    return list(map(finish, joined_sums(list(map(expand, without_overlap_adds(results))), routine.batch or 1)))
+    results = list(map(expand, without_overlap_adds(results)))
+    return list(map(finish, read_inside_halos(joined_sums(results, routine.batch or 1))))

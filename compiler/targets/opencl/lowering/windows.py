@@ -1,4 +1,4 @@
-"""Kernels never scatter windows. Each element of an overlap-add gathers its terms, so that of a product is a product."""
+"""Kernels never scatter windows. An overlap-add gathers its terms, so that of a product is one product."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,9 +87,8 @@ def _gathered(node: Node) -> Node | None:
 
     if isinstance(parts.op, Reshape) and parts.args[0].shape[: 2 * rank] == parts.shape[: 2 * rank]:
         return added(parts.args[0])
-    if isinstance(parts.op, ew.Elementwise) and parts.op in (ew.add, ew.sub, ew.neg):
-        if all(arg.shape == parts.shape for arg in parts.args):
-            return parts.op(*map(added, parts.args))
+    if parts.op in (ew.add, ew.sub, ew.neg) and all(arg.shape == parts.shape for arg in parts.args):
+        return Node(parts.op, tuple(map(added, parts.args)), node.shape)
     if isinstance(parts.op, Contract) and (product := _transposed_convolution(parts, parts.op, axes)):
         return product
     cover = tuple(axis.cover for axis in axes)
@@ -136,7 +135,7 @@ def _transposed_convolution(parts: Node, op: Contract, axes: Sequence[Axis]) -> 
         return None
     if op.over_rows or len(set(op.left + op.right)) + rank > len(LETTERS):
         return None
-    plans = [_Polyphase(axis, *letters) for axis, *letters in zip(axes, numbers, cells, SPARE_LETTERS, strict=False)]
+    plans = list(map(_cheapest, axes, numbers, cells, SPARE_LETTERS))
     for plan in plans:  # all padding comes before any window, so that it can be stored
         signal, kernel = plan.padded(signal, kernel)
     for plan in reversed(plans):
@@ -156,10 +155,15 @@ class _Polyphase:
     number: str
     cell: str
     phase: str
+    shift: int = 0  # zeros before the kernel, which move the place that the first phase falls on
+
+    @property
+    def places(self) -> range:
+        return range(self.axis.places.start + self.shift, self.axis.places.stop + self.shift)
 
     @property
     def rounds(self) -> range:
-        return range(self.axis.places.start // self.axis.stride, ceil_div(self.axis.places.stop, self.axis.stride))
+        return range(self.places.start // self.axis.stride, ceil_div(self.places.stop, self.axis.stride))
 
     @property
     def gap(self) -> int:
@@ -168,7 +172,7 @@ class _Polyphase:
 
     @property
     def length(self) -> int:
-        return span(self.axis.size, self.axis.dilation // self.gap)
+        return self.shift + span(self.axis.size, self.axis.dilation // self.gap)
 
     @property
     def taps(self) -> int:
@@ -192,7 +196,9 @@ class _Polyphase:
         if self.slides_kernel:
             reach = range(axis.places.start - (axis.windows - 1) * axis.stride, axis.places.stop)
             return signal.flipped(self.number), kernel.spread(self.cell, reach, axis.dilation)
-        kernel = kernel.spread(self.cell, range(self.taps * self.phases), axis.dilation // self.gap)
+        kernel = kernel.spread(
+            self.cell, range(-self.shift, self.taps * self.phases - self.shift), axis.dilation // self.gap
+        )
         reach = range(rounds.start - (self.taps - 1) * self.gap, rounds.stop)
         return signal.spread(self.number, reach), kernel.split(self.cell, self.phase, self.phases).flipped(self.cell)
 
@@ -205,6 +211,11 @@ class _Polyphase:
         if self.slides_kernel:
             return result
         (x, letters), stride = result.spread(self.phase, range(self.axis.stride)), self.axis.stride
-        at, first = letters.index(self.number), self.axis.places.start - self.rounds.start * stride
+        at, first = letters.index(self.number), self.places.start - self.rounds.start * stride
         x = reshape(x, (*x.shape[:at], x.shape[at] * stride, *x.shape[at + 2 :]))
         return _Factor(sliced(x, at, range(first, first + len(self.axis.places))), letters.replace(self.phase, ""))
+
+
+def _cheapest(axis: Axis, number: str, cell: str, phase: str) -> _Polyphase:
+    plans = [_Polyphase(axis, number, cell, phase, shift) for shift in (0, -axis.places.start % axis.stride)]
+    return min(plans, key=lambda plan: len(plan.rounds) * plan.phases * plan.taps)

@@ -1,14 +1,15 @@
 """Decides which values are recomputed where they are used, which share a loop, and which reach memory."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Variable
 from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
 from backpass.compiler.ir.movement import Indexed, MaskedView, Reshape, Scatter, View
 from backpass.compiler.ir.node import Node, Op, topological, users_of
-from backpass.compiler.ir.reductions import Contract
+from backpass.compiler.ir.reductions import Contract, Reduce
 from backpass.compiler.targets.opencl.lowering.primitives import (
     Copy,
     copy,
@@ -71,6 +72,8 @@ def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
         if users[node] and all(isinstance(user.op, Contract) or _passes_on(user, operands) for user in users[node]):
             operands.add(node)
             views |= {node} if isinstance(node.op, MaskedView) else set()
+        if _is_cheaper_again(node, users) and all(isinstance(user.op, ew.Elementwise | Reduce) for user in users[node]):
+            views.add(node)
         if len(users[node]) > 1 or any(
             _rereads(user, node)
             or (user in repeated and user in views)
@@ -86,6 +89,15 @@ def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
         if node.args and (kept_anyway or (node in repeated and node not in views)):
             placed.add(node)
     return placed
+
+
+def _is_cheaper_again(node: Node, users: Mapping[Node, list[Node]]) -> bool:
+    """One quick operation between a value that is kept anyway and a far smaller one, such as its mean or its peak."""
+    if node.op not in (ew.add, ew.sub, ew.mul, ew.eq) or not node.batched:
+        return False
+    large, small = sorted(node.args, key=lambda arg: (arg.batched, arg.size), reverse=True)
+    is_kept = len(users[large]) > 1 and large.shape == node.shape and bool(large.args)
+    return is_kept and len(squeezed(small.shape)) < len(squeezed(node.shape)) > 1
 
 
 def _passes_on(user: Node, operands: set[Node]) -> bool:

@@ -94,12 +94,14 @@ class _Trial:
 
 
 class _Chooser:
-    def __init__(self, machine: Machine, prices: Prices, rows: int) -> None:
+    def __init__(self, machine: Machine, prices: Prices, rows: int, last_only: bool) -> None:
         self.machine, self.prices, self.rows = machine, prices, rows
+        self.last_only = last_only  # in a value that each row has
         self.layouts: dict[Place, int | None] = {}
 
     def best(self, phase: Phase) -> _Trial:
         axes: list[int | None] = [*reversed(range(len(phase.shape)))]
+        axes = axes[:1] if self.last_only and phase.batched and phase.nodes[0].shape[-1:] != (1,) else axes
         axes = axes or [ROWS if phase.batched and self.rows >= FEWEST_ROWS else None]
         if phase.reduction and phase.is_scatter:
             cleared = 0 if phase.reduction.only_touched else math.prod(phase.shape)
@@ -203,7 +205,20 @@ def _packable(operand: Operand) -> Load:
 
 def lay_out(phases: list[Phase], machine: Machine, prices: Prices, rows: int) -> tuple[dict[Phase, Lanes], Layouts]:
     """Also adds the copies that pack an operand of a product, if that cannot read whole vectors of it in place."""
-    chooser = _Chooser(machine, prices, rows)
+    # Each phase chooses for itself. Lanes along an image's width suit a layer of few channels, but not its neighbours.
+    has_windows = any(
+        overlaps(view)
+        for phase in phases
+        if phase.reduction
+        for operand in phase.reduction.operands
+        for view in _views(operand.node)
+    )
+    choosers = [_Chooser(machine, prices, rows, last_only) for last_only in (False, True)[: 1 + has_windows]]
+    found = (_laid_out(phases, chooser) for chooser in choosers)
+    return min(found, key=lambda each: sum(lanes.cycles * phase.rounds for phase, lanes in each[0].items()))
+
+
+def _laid_out(phases: list[Phase], chooser: _Chooser) -> tuple[dict[Phase, Lanes], Layouts]:
     _claim_weights(phases, chooser)
     ordered: list[tuple[Phase, Lanes]] = []
     packed: dict[tuple[Node, int | None], Node] = {}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from backpass.compiler.diagnostics import Span
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Index
-from backpass.compiler.ir.leaves import Variable, counter
+from backpass.compiler.ir.leaves import Variable, constant, counter
 from backpass.compiler.ir.loops import Loop
 from backpass.compiler.ir.movement import Scatter
 from backpass.compiler.ir.node import Node, Shape
@@ -29,6 +29,7 @@ from backpass.compiler.targets.opencl.phases.expressions import (
 
 REDUCTIONS = (Reduce, Contract, BatchMean, Scatter)
 COMBINING = {"sum": ew.add, "max": ew.maximum, "min": ew.minimum}
+MOST_PLAIN_BLOCKS = LONGEST_PLAIN_SUM // 4
 
 
 @dataclass(frozen=True)
@@ -203,18 +204,40 @@ def traced(
     return phase
 
 
-def halves(phase: Phase, parts: int) -> tuple[Phase, Phase]:
-    """Split-K: each part reduces its own terms. A second phase joins their results in order, and has the epilogue."""
+def halves(phase: Phase, parts: int, by_blocks: bool = False) -> tuple[Phase, Phase]:
+    """Split-K: each part reduces its own terms. A second phase joins their results in order, and has the epilogue.
+
+    With `by_blocks`, the first adds one block's rows to what its part has so far.
+    """
     assert phase.reduction
     first, op = phase.nodes[0], COMBINING[phase.reduction.how]
     name = next((node.name or node.hint for node in phase.nodes if node.name or node.hint), "sum")
-    partial = Node(Partial(), (first,), first.shape, hint=f"{name}_part", origin=first.origin)
-    own = Store(Load(partial, whole(partial), Index.variable("part", parts)), Total(partial.hint))
+    partial, lost = (
+        Node(Partial(), (first,), first.shape, hint=f"{name}_{what}", origin=first.origin) for what in ("part", "lost")
+    )
+    own, own_lost = (Load(node, whole(node), Index.variable("part", parts)) for node in (partial, lost))
+    adding, stores = Tracer(()), [Store(own, Total(partial.hint))]
+    if by_blocks:
+        rows = phase.reduction.terms // phase.size(phase.reduced_axes)
+        stores = _added_on(stores[0], own_lost if rows > MOST_PLAIN_BLOCKS * parts else None, adding)
     tracer = Tracer(set(phase.reads))
     loads = [tracer.step(Load(partial, whole(partial), Index(offset=part))) for part in range(parts)]
     total = reduce(lambda so_far, load: tracer.apply(op, [so_far, load]), loads)
     second = _with_epilogue(phase.nodes, phase.writes, tracer, total, phase.loop)
-    return Phase((partial,), phase.reduction, (), (), (own,), phase.loop), second
+    values = tuple(store.value for store in stores)
+    return Phase((partial,), phase.reduction, values, tuple(adding.steps), tuple(stores), phase.loop), second
+
+
+def _added_on(store: Store, lost: Load | None, tracer: Tracer) -> list[Store]:
+    """Adds the value to what its place holds; with `lost`, as in Kahan's sum."""
+    old = tracer.step(store.place)
+    term = tracer.apply(ew.add, [store.value, tracer.step(lost)]) if lost else store.value
+    new = tracer.apply(ew.add, [old, term])
+    if not lost:
+        return [Store(store.place, new)]
+    left_out = tracer.apply(ew.sub, [term, tracer.apply(ew.sub, [new, old])])
+    is_finite = tracer.apply(ew.lt, [tracer.apply(ew.absolute, [new]), Immediate(constant(math.inf))])
+    return [Store(store.place, new), Store(lost, tracer.apply(ew.where, [is_finite, left_out, Immediate(constant(0))]))]
 
 
 def _with_epilogue(

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.targets.opencl.code.lines import c_name
 from backpass.compiler.targets.opencl.lowering.primitives import Partial
+from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.phases.phase import Phase
 from backpass.compiler.targets.opencl.planning.memory import Memory
 from backpass.compiler.targets.opencl.planning.tasks import Task, Team
@@ -30,7 +31,7 @@ class Plan(Generic[Tiling]):
     def summary(self, task: Task) -> str:
         phase = task.phase
         words = [f"[{', '.join(['rows'] * phase.batched + [str(size) for size in phase.shape])}]"]
-        if any(isinstance(node.op, Partial) for node in phase.reads):
+        if any(isinstance(node.op, Partial) for node in phase.reads) and not task.accumulates:
             words.append("combines the parts' results")
         elif reduction := phase.reduction:
             kind = "product" if phase.is_product else "scatter" if phase.is_scatter else reduction.how
@@ -41,7 +42,8 @@ class Plan(Generic[Tiling]):
         words.append(
             {"alone": "one worker", "ranges": f"split along {ranges}"}.get(task.split, f"split by {task.split}")
         )
-        words += [f"{task.strip.length} of axis {task.strip_axis} at a time"] if task.strip else []
+        cut = "the rows" if task.strip_axis == ROWS else f"axis {task.strip_axis}"
+        words += [f"{task.strip.length} of {cut} at a time"] if task.strip else []
         return ", ".join(filter(None, words))
 
     def __str__(self) -> str:

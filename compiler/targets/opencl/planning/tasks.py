@@ -47,6 +47,11 @@ class Task:
         return self.axis in self.phase.reduced_axes
 
     @property
+    def accumulates(self) -> bool:
+        """Whether it sums over the rows a block at a time, while the block's values are still in the cache."""
+        return self.split == "blocks" and self.splits_its_sum
+
+    @property
     def total_cycles(self) -> float:
         return self.lanes.cycles * self.phase.rounds
 

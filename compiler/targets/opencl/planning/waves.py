@@ -72,7 +72,7 @@ class _Ordering:
         self.wave_of: dict[Task, int] = {}
         self.touched: dict[Place, list[Task]] = {}  # the task that wrote a place last, and its readers since
         self.writer: dict[Place, Task] = {}
-        self.awaited: set[Task] = set()
+        self.awaited: dict[Task, list[tuple[Task, bool]]] = {}  # by which tasks, and whether on the same part
 
     def add(self, loop: Loop | None, tasks: list[Task]) -> None:
         self._exchange_for(tasks)
@@ -92,6 +92,7 @@ class _Ordering:
 
     def finished(self) -> Waves:
         """What nothing waits for, such as each weight's update, goes in the last wave, and so holds no other up."""
+        self._keep_blocks_together()
         last = len(self.waves) - 1
         for wave in self.waves[:last] if all(each.first + each.length <= last for each in self.repeats) else ():
             free = [task for task in wave if task not in self.awaited and not (task.phase.batched or task.phase.loop)]
@@ -99,6 +100,17 @@ class _Ordering:
             self.waves[last] += free
         waves = [sorted(wave, key=lambda task: get_args(Split).index(task.split)) for wave in self.waves]
         return Waves(waves, self.repeats, self.within_a_wave, self.exchanges)
+
+    def _keep_blocks_together(self) -> None:
+        """Where blocks must wait for the first wave anyway, they start in the second, and so stay in the cache."""
+        if len(self.waves) < 2 or any(repeat.first < 2 for repeat in self.repeats):
+            return
+        for task in self.waves[0][::-1]:
+            latest = min((self.wave_of[other] - (not same) for other, same in self.awaited.get(task, [])), default=0)
+            if (task.split, task.axis) == ("blocks", ROWS) and latest > 0 and not task.phase.loop:
+                self.waves[0].remove(task)
+                self.waves[1].insert(0, task)
+                self.wave_of[task] = 1
 
     def _exchange_for(self, tasks: list[Task]) -> None:
         if self.to_exchange and any(node in self.to_exchange for task in tasks for node in task.phase.reads):
@@ -119,7 +131,8 @@ class _Ordering:
             self.waves.append([])
         self.waves[wave].append(task)
         self.wave_of[task] = wave
-        self.awaited.update(other for other, _ in self._before(task))
+        for other, place in self._before(task):
+            self.awaited.setdefault(other, []).append((task, _same_part(other, task, place)))
         for place in map(place_of, task.phase.reads):
             self.touched.setdefault(place, []).append(task)
         for place in map(place_of, task.phase.writes):
