@@ -60,7 +60,7 @@ def test_the_printed_command_runs_the_example(cli, name):
 
 def test_the_examples_are_listed(cli):
     lines = cli("new").out.splitlines()
-    assert [line.split()[0] for line in lines] == [*NAMES, "table", "images"]
+    assert [line.split()[0] for line in lines] == [*NAMES, "table", "images", "text"]
     assert all(re.fullmatch(r"\w+ +\S.{10,}\.", line) for line in lines)
 
 

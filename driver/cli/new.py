@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="EXAMPLE",
         help="an example or a kind of data; leave it out to list them",
     )
-    add("--data", nargs=1, default=[], metavar="PATH", help="your table or folder of images; or an example's own data")
+    add("--data", nargs=1, default=[], metavar="PATH", help="your table, text or folder; or an example's own data")
     add("--download", action="store_true", help="download Fashion-MNIST (31 MB), if it is needed and not here")
     add("--target", metavar="COLUMN", help="the table's column to predict, by name or position")
     add("--task", choices=["classifier", "regressor"], help="default: by what the target holds")
@@ -43,8 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    has_form = options.form(args) and args.example != "text"  # which takes an encoding
     if args.example != "table" and (
-        args.target or args.task or args.horizon or args.excepted or args.category or options.form(args)
+        args.target or args.task or args.horizon or args.excepted or args.category or has_form
     ):
         raise Error("--target, --task, --horizon, --except, --category and a table's form are for `backpass new table`")
     if args.example in FOR_OWN_DATA:
@@ -155,8 +156,18 @@ def _image_model(args: argparse.Namespace, folder: Data, _: str) -> str:
     return image_model(folder)
 
 
+def _text_model(args: argparse.Namespace, file: Data, _: str) -> str:
+    if not isinstance(file, TableSource):
+        raise DataError(f"{args.data[0]} is no text file")
+    from backpass.data.sequences.text import read_text
+    from backpass.first_model.text import text_model
+
+    return text_model(read_text(file), args.data[0])
+
+
 #: What each first model needs, and what writes it.
 FOR_OWN_DATA = {
     "table": ("--data TABLE and --target COLUMN", _table_model),
     "images": ("--data FOLDER", _image_model),
+    "text": ("--data TEXT", _text_model),
 }

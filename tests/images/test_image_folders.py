@@ -85,9 +85,11 @@ def test_every_way_to_store_a_picture_gives_its_pixels():
     for orientation, turned in enumerate(stored, 2):
         (exif := Image.Exif())[0x0112] = orientation
         save(f"f/turned{orientation}.jpg", np.ascontiguousarray(turned), exif=exif, quality=100)
+        save(f"f/turned{orientation}.tif", np.ascontiguousarray(turned), exif=exif)
+    assert {header[:2] for header in pixels.headers(ImageFolder("f"))} == {grey.shape}
     for shape, expected in (("[h, w]", grey), ("[16, 24, 3]", np.dstack([grey] * 3))):
         found = seen("f", shape)
-        assert len(found) == 19
+        assert len(found) == 26
         for name, values in found.items():
             np.testing.assert_allclose(values, expected, atol=1, err_msg=name)
 

@@ -142,3 +142,19 @@ def test_a_sweep_and_a_resumed_run_read_text(cli):
 def test_a_declaration_that_no_file_could_fill_is_a_compile_error(build_reference, line, words):
     with pytest.raises(backpass.CompileError, match=words):
         build_reference(f"input x: {line}\noutput y = x")
+
+
+def test_the_first_language_model_is_sized_to_its_text(cli):
+    for length, declared in ((1000, "class(2)[33]"), (300_000, "class(2)[65]")):
+        cli(f"new text --data {written('ab' * (length // 2))} --force")
+        assert declared in cli("check book.nn --data book.txt").out
+    assert "needs 1,000 or more" in cli(f"new text --data {written('ab')} --force", status=1).err
+
+
+@pytest.mark.slow
+def test_the_first_language_model_learns_what_takes_several_characters_to_tell(cli):
+    written("one two three, two one four. " * 40, "my book.txt", "utf-16")
+    command = cli("new text --data 'my book.txt' --encoding utf-16").out.partition("to train it: backpass ")[2]
+    cli(command + " --device numpy --epochs 6 --set width=32 --set blocks=1 --set lr=0.01")
+    printed = cli("sample 'my book.safetensors' --prompt 'one t' --length 30 --temperature 0 --device numpy").out
+    assert printed == "one two three, two one four. one tw\n"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -64,7 +65,10 @@ def _in_parallel(folder: ImageFolder, read: Callable[[Image.Image], T], step: in
 
     names, cores = folder.images, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = ThreadPoolExecutor(cores, "backpass-decoder")
-    bar = tqdm(desc=f"{verb} images", total=len(names), unit="", leave=False, disable=None, delay=0.5)
+    columns, lines = shutil.get_terminal_size()  # never 0, at which tqdm would draw nothing
+    bar = tqdm(
+        desc=f"{verb} images", total=len(names), ncols=columns - 1, nrows=lines, leave=False, disable=None, delay=0.5
+    )
     try:
         with bar, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # of odd metadata, and of sizes that `_opened` judges
@@ -84,7 +88,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     if not path.is_file():
         raise DataError(f"{name} is no file, or is a link to one that is gone")
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -99,6 +103,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def _header(image: Image.Image) -> Header:
+    if image.format == "TIFF":  # which Pillow turns upright by itself
+        image.load()
     height, width = image.size if image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS else image.size[::-1]
     return Header(height, width, image.mode != "P" and Image.getmodebase(image.mode) == "L")
 
