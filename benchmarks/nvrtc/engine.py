@@ -65,7 +65,7 @@ class CudaJob:
         before = (engine.arena, self.totals, engine.scratch, self.order)
         after = (
             *self.inputs,
-            *map(np.uint64, (clock.seed, clock.stream, clock.step, clock.epoch, clock.first_row)),
+            *map(np.uint64, (clock.seed, clock.stream, clock.step, clock.epoch, clock.last_step, clock.first_row)),
             *map(np.int32, (start, stop, self.batch, at_once)),
         )
         for offset, (kernel, groups) in enumerate(launches[::at_once], 1):

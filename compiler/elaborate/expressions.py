@@ -68,7 +68,9 @@ class Expressions(ABC):
         scope = Scope(
             values={name: Builtin(name, partial(call_builtin, name, function)) for name, function in functions.items()}
         )
-        scope.values |= {"step": counter("step"), "epoch": counter("epoch"), "batch_rows": counter("rows")}
+        scope.values |= {name: counter(name) for name in ("step", "epoch", "progress")} | {
+            "batch_rows": counter("rows")
+        }
         scope.values["training"] = switch(TRAINING)
         scope.values |= {"true": constant(1, BINARY), "false": constant(0, BINARY), "pi": constant(math.pi)}
         scope.values["inf"] = constant(math.inf)

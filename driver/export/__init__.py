@@ -62,7 +62,10 @@ def _prediction(built: Built, labelling: Labelling | None, outputs: list[str], a
     run, derived = built.run, prediction_only(built.request, outputs)
     clock = run.clock(run.count("stage"), None)
     values = _values(built, variables_of(*derived.predict.roots))
-    values |= {f"run/{name}": np.array(getattr(clock, name), np.uint64) for name in ("seed", "step", "epoch")}
+    values |= {
+        f"run/{name}": np.array(getattr(clock, name), np.uint64) for name in ("seed", "step", "epoch", "last_step")
+    }
+    values["run/progress"] = np.array(clock.progress)
     labels, table = {}, {}
     if labelling:
         classes = {name: np.arange(run.spec.outputs[name].classes) for name in outputs if name in labelling.outputs}

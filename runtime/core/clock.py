@@ -31,6 +31,13 @@ class Clock:
     epoch: int = 1
     first_row: int = 0
     rows: int = 1
+    last_step: int = 0  # at which the stage's latest fit is to end; 0 until it has taken a step
+
+    @property
+    def progress(self) -> float:
+        """The step of a clock in training is not yet done."""
+        done = self.step - (self.stream >= FIRST_STAGE_STREAM)
+        return min(done / self.last_step, 1) if self.last_step else 0
 
     def uniform_rows(self, site: int, shape: tuple[int, ...], dtype: Any, iteration: int = 0) -> Array:
         """Draws from [0, 1) for each row. A Philox block gives eight, and a row starts on a block of its own."""

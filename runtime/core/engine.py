@@ -121,7 +121,7 @@ class NumPyJob:
             arrays = zip(self.types.items(), self.feed.batch(place), strict=True)
             batch = {key: array.astype(dtype, copy=False) for (key, dtype), array in arrays}
             step, first_row = (clock.step + steps_done, 0) if self.training else (clock.step, first)
-            now = Clock(clock.seed, clock.stream, step, clock.epoch, clock.first_row + first_row, rows)
+            now = Clock(clock.seed, clock.stream, step, clock.epoch, clock.first_row + first_row, rows, clock.last_step)
             outputs, means, writes = self.code(self.state, batch, now)
             self._store(writes)
             for name, mean in means.items():

@@ -29,7 +29,7 @@ class Exported:
         """Each output whose inputs were given, with one row for each example, and classes as a table's labels."""
         is_table = not isinstance(data, Mapping) or not data.keys() & self.spec.inputs
         # A model with no stage reads its clock under an empty stage name.
-        state = self.weights | {f"run//{name}": self.weights[f"run/{name}"] for name in ("step", "epoch")}
+        state = self.weights | {f"run//{name}": self.weights[f"run/{name}"] for name in ("step", "epoch", "last_step")}
         outputs = Run(self.spec, NumPyEngine(state)).predict(
             self.encode(data) if self.encoder and is_table else data, seed
         )

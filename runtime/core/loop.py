@@ -24,6 +24,7 @@ SECONDS_PER_RUN = 0.2
 MOST_SENT = 64
 STEPS_WITHOUT_DATA = 100
 MOST_BLANK_ROWS = 2**16
+MOST_STEPS = 2**53 - 1  # that a saved run can count
 
 
 @dataclass
@@ -185,6 +186,7 @@ class Trainer:
     def _train(self, number: int, stage: Stage, data: Dataset, watched: bool, validated: bool) -> Iterator[Progress]:
         """Waking a device can take longer than a small epoch, so several are sent before any is waited for."""
         run = self.run
+        run.state[f"run/{stage.name}/last_step"] = np.array(self._last_step(stage, data))
         job = run.engine.job(stage.step, data, min(stage.batch, data.rows), training=True)
         self.seconds_per_step.setdefault(stage.name, job.seconds_per_step)
         if stage.name not in self.finite_at_first:
@@ -210,6 +212,12 @@ class Trainer:
                 raise TrainingError(f"the optimizer's state overflowed in '{stage.name}'; clip, or scale the inputs")
             yield from (each.progress for each in sent)
             sent, started = [], self.timer()
+
+    def _last_step(self, stage: Stage, data: Dataset) -> int:
+        """At which the stage will end, unless it stops early."""
+        (span, done), batch = self._under_way(stage, data), min(stage.batch, data.rows)
+        left = span.steps_left(done, batch) + (stage.epochs - 1) * span.steps_left(0, batch)
+        return min(self.run.count(f"{stage.name}/step") + left, MOST_STEPS)
 
     def _optimizer_is_finite(self, stage: Stage) -> bool:
         """One whose squares have overflowed takes no more steps, and so leaves the loss and the weights finite."""

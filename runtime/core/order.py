@@ -109,6 +109,13 @@ class Epoch:
         """The passes that have ended by then, and the row reached in the next."""
         return divmod(self.first + rows_done, self.pass_rows)
 
+    def steps_left(self, rows_done: int, batch: int) -> int:
+        (passes, row), (last_pass, last_row) = self.place(rows_done), self.place(self.rows)
+        if passes == last_pass:
+            return -(-(last_row - row) // batch)
+        whole = (last_pass - passes - 1) * -(-self.pass_rows // batch)
+        return -(-(self.pass_rows - row) // batch) + whole + -(-last_row // batch)
+
 
 class Subset:
     """The row numbers that a pattern picks in each period of the data."""

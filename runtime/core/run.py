@@ -45,9 +45,11 @@ class Run:
         name = self.stage_names[stage] if self.stage_names else ""
         step, epoch = self.count(f"{name}/step"), self.count(f"{name}/epoch")
         seed = self.count("seed") if seed is None else seed
+        last_step = self.count(f"{name}/last_step")
         if next_step:
-            return Clock(seed, FIRST_STAGE_STREAM + stage, step + 1, epoch + 1)
-        return Clock(seed, PREDICTION_STREAM, max(step, 1), max(epoch + (self.count(f"{name}/row") > 0), 1))
+            return Clock(seed, FIRST_STAGE_STREAM + stage, step + 1, epoch + 1, last_step=last_step)
+        epoch = max(epoch + (self.count(f"{name}/row") > 0), 1)
+        return Clock(seed, PREDICTION_STREAM, max(step, 1), epoch, last_step=last_step if step else 0)
 
     def outside_training(self, seed: int | None) -> Clock:
         """The one time that predictions, scores and gradients share, so that they all make the same draws."""

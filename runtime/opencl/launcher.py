@@ -16,7 +16,7 @@ from backpass.runtime.opencl.queue import Queue
 from backpass.runtime.opencl.team_size import TeamSize
 
 C_TYPES = {"uint8": "uchar", "int32": "int", "float32": "float", "float64": "double"}
-SCALAR_TYPES = [np.uint64] * 5 + [np.int32] * 4
+SCALAR_TYPES = [np.uint64] * 6 + [np.int32] * 4
 FIXED_BUFFERS = 5
 COUNTER_BYTES = 128  # each on a cache line of its own
 # Far below the two seconds after which a display's watchdog resets the device.
@@ -103,9 +103,9 @@ class Launcher:
         self._enqueue("run", 1, 0)
 
     def _set_arguments(self, buffers: Sequence[cl.Buffer], clock: Clock, rows: range, at_once: int) -> None:
-        scalars = (clock.seed, clock.stream, clock.step, clock.epoch, clock.first_row, rows.start, rows.stop, rows.step)
+        time = (clock.seed, clock.stream, clock.step, clock.epoch, clock.last_step, clock.first_row)
         for kernel in self.built.values():
-            kernel.set_args(*buffers, *scalars, at_once)
+            kernel.set_args(*buffers, *time, rows.start, rows.stop, rows.step, at_once)
 
     def launch(
         self, fixed: Sequence[cl.Buffer], ports: Sequence[cl.Buffer], clock: Clock, rows: range, lanes: int = 1

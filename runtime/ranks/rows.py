@@ -34,7 +34,7 @@ def on_own_rows(step: Callable[..., Any]) -> Callable[..., Any]:
     def run(state: Mapping[str, Array], batch: dict[str, Array], clock: Clock) -> Any:
         own = own_part(0, clock.rows)
         rows = max(len(own), 1)
-        now = RankClock(clock.seed, clock.stream, clock.step, clock.epoch, own.start, rows, len(own), clock.rows)
+        now = RankClock(**vars(clock) | {"first_row": own.start, "rows": rows}, own_rows=len(own), all_rows=clock.rows)
         return step(state, {name: array[own.start : own.start + rows] for name, array in batch.items()}, now)
 
     return run

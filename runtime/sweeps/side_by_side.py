@@ -166,7 +166,7 @@ class Crew:
         """The columns that the kernels' `OWN` reads."""
         lane, position, clock = job.copy.lane, job.position, job.clock
         memory = (lane * len(self.memory.blank), position * shared.shape[1], lane * self.scratch_length)
-        return (*memory, clock.seed, clock.epoch, position * job.data.rows, clock.step)
+        return (*memory, clock.seed, clock.epoch, position * job.data.rows, clock.step, clock.last_step)
 
 
 class SweepJob:

@@ -50,7 +50,7 @@ MODELS = {
         h = transpose(W) @ tanh(W @ tanh(W @ table[word]))
         train {
           minimize sum((h - table[y])^2) + sum(batch_mean(onehot(word, 70)) * table[:, 0]) + seen
-          optimizer = adagrad(lr = 0.1)
+          optimizer = adagrad(lr = 0.1 * (1 - progress))
           steps = 4
         }
         t ~ normal(0, 1)
