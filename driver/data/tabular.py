@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from backpass.base.errors import DataError
 from backpass.base.functions import Array
 from backpass.building import build
 from backpass.compiler import pipeline
@@ -61,10 +60,9 @@ def table_rows(
             tell("\n".join(summary.first_table(table, encoding)))
         encoder = Encoder(table, encoding, request.dtype, wanted)
         arrays = _arrays(encoder)
-        if encoding.is_series and encoder.left_out:
-            advice = "a series cannot skip rows, so fill them in, or declare the input as optional"
-            raise DataError(f"{table.name} would have {encoder.gaps()[-1]}; {advice}")
-        source.encoded[key] = series.windowed(arrays, encoding, table.name) if encoding.is_series else arrays, encoding
+        if encoding.is_series:
+            arrays = series.windowed(arrays, encoding, np.concatenate(encoder.kept_rows), table.name)
+        source.encoded[key] = arrays, encoding
         for line in summary.remarks(encoder):
             tell(line)
     return source.encoded[key]

@@ -17,8 +17,7 @@ input label: class(k)
 const widths = {widths}
 const shift = {shift}
 const flip = {flip}  # whether a mirror image has the same class: not so for digits and letters
-const lr = 0.003
-const halving = {halving}  # the step by which the learning rate has halved
+const lr = 0.004
 
 centred = (image - mean(data_mean(image))) / 64
 h = random_shift(centred, shift)
@@ -33,7 +32,7 @@ metric accuracy = prediction == label
 
 train {{
   minimize -log(p[label])
-  optimizer = adamw(lr = lr / (1 + (step / halving)^6), weight_decay = 0.05)
+  optimizer = adamw(lr = lr * minimum(0.1 + 9 * progress, 1 - progress), weight_decay = 0.05)
   batch = {batch}
   epochs = {epochs}
   holdout = {holdout}
@@ -57,6 +56,5 @@ def image_model(folder: ImageFolder) -> str:
         flip="true" if channels == 3 else "false",
         batch=batch,
         epochs=epochs,
-        halving=round(0.6 * epochs * math.ceil(count * (1 - holdout) / batch)),
         holdout=holdout,
     )

@@ -14,7 +14,6 @@ const width = {width}
 const blocks = {blocks}
 const drop = {drop}
 const lr = 0.003
-const halving = {halving}  # the step by which the learning rate has halved
 
 def block(x) {{
   seen = attention(layer_norm(x, axis = -1), heads = 4, causal = true)
@@ -32,7 +31,7 @@ output p = softmax(scores, axis = -1)
 
 train {{
   minimize -mean(sum(onehot(text[1:]) * log_softmax(scores, axis = -1), axis = -1))
-  optimizer = adamw(lr = lr * minimum(step / 50, 1 / (1 + (step / halving)^6)), beta2 = 0.99, weight_decay = 0.1)
+  optimizer = adamw(lr = lr * minimum(step / 50, 1 - progress), beta2 = 0.99, weight_decay = 0.1)
   clip = 1
   batch = {batch}
   steps = {steps}
@@ -55,7 +54,6 @@ def text_model(text: str, name: str) -> str:
         width=width,
         blocks=blocks,
         drop=drop,
-        halving=round(0.6 * steps * EPOCHS),
         batch=BATCH,
         steps=steps,
         epochs=EPOCHS,

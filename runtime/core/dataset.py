@@ -3,6 +3,7 @@
 import copy
 import math
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -63,22 +64,25 @@ class Dataset:
             return self, None
         if self.rows < 2 and not self.sliding:
             raise DataError("one row cannot be split into training and validation rows; set holdout to 0")
-        kept, held = parts = copy.copy(self), copy.copy(self)
-        subsets: tuple[Subset | Stretch, ...]
-        subsets = self._start_and_end(self.sliding, share) if self.sliding else kept_and_held(self.rows, share, seed)
-        for part, subset in zip(parts, subsets, strict=True):
-            part.subset, part.rows = subset, subset.rows
-        return kept, held
+        kept, held = self._start_and_end(self.sliding, share) if self.sliding else kept_and_held(self.rows, share, seed)
+        return self._only(kept), self._only(held)
+
+    def _only(self, subset: Subset | Stretch) -> "Dataset":
+        part = copy.copy(self)
+        part.subset, part.rows = subset, subset.rows
+        return part
 
     def _start_and_end(self, sliding: Sliding, share: float) -> tuple[Stretch, Stretch]:
         """Windows overlap, so the end is held out, and those that would lie across its start are left out."""
-        boundary = first_held(self.rows + sliding.span - 1, share, sliding.span)
-        if boundary < sliding.span:
+        boundary = first_held(sliding.items, share, sliding.span)
+        starts = range(self.rows) if sliding.starts is None else sliding.starts
+        kept, held = bisect_right(starts, boundary - sliding.span), bisect_left(starts, boundary)
+        if not kept or held == self.rows:
             raise DataError(
                 f"the data is too short to hold out its end, since each part needs {sliding.span:,} items in a row; "
                 "use a shorter window, or set holdout to 0"
             )
-        return Stretch(range(boundary - sliding.span + 1)), Stretch(range(boundary, self.rows, sliding.held_step))
+        return Stretch(range(kept)), Stretch(range(held, self.rows, sliding.held_step))
 
     def has(self, names: Iterable[str]) -> bool:
         return not self._missing(names)

@@ -14,11 +14,12 @@ ELEMENTS_IN_CACHE = 2**16
 
 
 class Sliding(NamedTuple):
-    """Of rows that are windows on one sequence, each starting an item after the last."""
+    """Of rows that are windows on one sequence of items."""
 
-    length: int  # of this input's windows
+    items: int
     span: int  # the items that one row reaches over, in all the inputs
-    held_step: int  # from one held-out row to the next
+    held_step: int = 1  # from one held-out row to the next
+    starts: Array | None = None  # each row's first item, if some items start none
 
 
 class LazyArray:
@@ -26,6 +27,7 @@ class LazyArray:
 
     is_sparse = False  # then its source is in memory, and serves scattered rows as fast as neighbours
     sliding: Sliding | None = None
+    covering_step = 1  # rows so far apart, with the last, hold all its values
 
     def __init__(self, source: Any, convert: Callable[[Any], Array] = np.asarray, is_sparse: bool = False) -> None:
         self.source, self.convert, self.is_sparse = source, convert, is_sparse
@@ -60,21 +62,26 @@ def converted(array: Rows, convert: Callable[[Array], Array]) -> Rows:
     if not isinstance(array, LazyArray):
         return convert(array)
     lazy = LazyArray(array, convert, array.is_sparse)
-    lazy.sliding = array.sliding
+    lazy.sliding, lazy.covering_step = array.sliding, array.covering_step
     return lazy
 
 
-def sliding_windows(items: Array, sliding: Sliding) -> LazyArray:
+def sliding_windows(items: Array, length: int, sliding: Sliding) -> LazyArray:
     """Only the rows that are asked for are copied."""
-    view = np.lib.stride_tricks.sliding_window_view(items, sliding.length, axis=0)
-    windows = LazyArray(np.moveaxis(view, -1, 1), is_sparse=True)
+    view = np.moveaxis(np.lib.stride_tricks.sliding_window_view(items, length, axis=0), -1, 1)
+    if sliding.starts is None:
+        windows = LazyArray(view, is_sparse=True)
+        windows.covering_step = length
+    else:
+        windows = LazyArray(sliding.starts, view.__getitem__, is_sparse=True)
+        windows.shape = (len(sliding.starts), *view.shape[1:])
     windows.sliding = sliding
     return windows
 
 
 def covering_slices(array: Rows) -> Iterator[slice]:
     """Small ones, whose rows hold all its values: of windows that overlap, only a few are needed."""
-    step = array.sliding.length if isinstance(array, LazyArray) and array.sliding else 1
+    step = array.covering_step if isinstance(array, LazyArray) else 1
     for some in small_slices(-(-len(array) // step), math.prod(array.shape[1:])):
         yield slice(some.start * step, some.stop * step, step)
     if step > 1:

@@ -48,6 +48,7 @@ class Encoder:
         peers = [column for some in pairs.values() for column, one in some if one.kind in ("number", "date")]
         self.sources = {name: [(x, self._as_read(x, one, peers)) for x, one in some] for name, some in pairs.items()}
         self.left_out, self._lacking = 0, dict[str, None]()
+        self.kept_rows: list[Array] = []  # a flag for each, by piece
         self._filled: dict[str, Counter[str]] = defaultdict(Counter)  # cells, by remedy and column
         self._remarks: dict[tuple[str, str], tuple[str, Counter[Cell]]] = {}  # the first place, and the cells
 
@@ -91,6 +92,7 @@ class Encoder:
                 self._lacking |= {f"'{column.name}'": None} if gaps.any() else {}
                 kept &= ~gaps
         self.left_out += int((~kept).sum())
+        self.kept_rows.append(kept)
         return kept
 
     def pieces(self, most_rows: int) -> Iterator[dict[str, Array]]:

@@ -21,6 +21,7 @@ def first_table(table: Table, encoding: Encoding) -> list[str]:
         odd = [one for one in each.fields if one.categories is None and _described(one) != one.column]
         fields = each.fields if len(each.fields) <= 6 else odd + [one for one in each.fields if one not in odd]
         columns = listed(map(_described, fields), max(6, len(odd))) or "no column, so it is always 0"
+        columns += f", in each of {counted(abs(each.window), 'row')}" * bool(each.window)
         if each.mapping is None:
             lines.append(f"  {name}: {counted(each.width, 'value')} from {columns}")
         else:

@@ -81,7 +81,7 @@ def test_runs_start_at_every_token_and_the_end_is_held_out_in_runs_that_do_not_o
 
 def test_a_long_text_is_not_copied_and_early_batches_come_from_all_over_it():
     tokens = np.zeros(10**6, np.uint8)
-    windows = sliding_windows(tokens, Sliding(100_000, 100_000, 100_000))  # 90 GB, if it were copied
+    windows = sliding_windows(tokens, 100_000, Sliding(len(tokens), 100_000))  # 90 GB, if it were copied
     spec = ModelSpec(np.float32, {"text": Port("class", (100_000,), 2)}, {}, {}, 0, [])
     data = Dataset(spec, {"text": windows})
     order = row_order(0, 0, 1, data.rows, spread=True)[:]
@@ -135,13 +135,15 @@ def test_a_sweep_and_a_resumed_run_read_text(cli):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("real[4] from characters", "runs of classes"),
+        ("real past", "first axis"),
         ("class(3)[4] from word", "did you mean 'words'"),
         ('real[2] from "a" future', "straight after the type"),
     ],
 )
-def test_a_declaration_that_no_file_could_fill_is_a_compile_error(build_reference, line, words):
-    with pytest.raises(backpass.CompileError, match=words):
-        build_reference(f"input x: {line}\noutput y = x")
+def test_a_declaration_that_no_file_could_fill_is_refused(build_reference, line, words):
+    with pytest.raises(backpass.Error, match=words):
+        build_reference(f"input x: {line}\noutput y = x").fit(written("x\n1\n2\n"))
 
 
 def test_the_first_language_model_is_sized_to_its_text(cli):

@@ -46,6 +46,14 @@ def test_the_end_is_held_out_and_no_window_or_statistic_crosses_into_it(build):
     assert model.predict(SERIES.with_columns(u=None))["filled"][0] == 1
 
 
+def test_no_example_reaches_over_a_row_that_is_left_out(build):
+    table = SERIES.with_columns(t=pl.when(~pl.col("t").is_in([7.0, 8.0, 20.0, 33.0])).then("t"))
+    [epoch] = build(WINDOWS).fit(table, holdout=0.25)
+    for prefix, rows in (("", [2, 3, 4, *range(11, 18), *range(23, 28)]), ("valid_", [36, 37])):
+        found = [epoch[prefix + name] for name in ("earliest", "at", "latest")]
+        assert found == pytest.approx(np.mean(rows) + np.array([-2, 0, 2]))
+
+
 @pytest.mark.parametrize("fits", [True, False])
 def test_predictions_reach_the_last_row_and_stand_beside_their_own(cli, monkeypatch, fits):
     monkeypatch.setattr(memory, "fits", lambda size: fits)
@@ -62,7 +70,7 @@ def test_predictions_reach_the_last_row_and_stand_beside_their_own(cli, monkeypa
     [
         (SERIES[:4], "4 rows, and one example takes 5"),
         (SERIES[:8], "too short to hold out"),
-        (SERIES.with_columns(pl.col("t").replace(7, None)), "cannot skip rows"),
+        (SERIES.with_columns(t=pl.when(pl.col("t") % 5 > 0).then("t")), "5 consecutive ones with no gap"),
     ],
 )
 def test_a_series_that_gives_no_sound_windows_is_refused(build_reference, table, words):

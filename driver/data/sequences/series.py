@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from backpass.base.errors import DataError
+from backpass.base.functions import Array
 from backpass.data.declared import DeclaredInput
 from backpass.runtime.core.lazy import Rows, Sliding, sliding_windows
 from backpass.runtime.streaming.file_array import FileArray
@@ -34,15 +35,19 @@ def span_of(encoding: Encoding, names: Iterable[str]) -> int:
     return first_example(encoding) + 1 + max([0, *(encoding.inputs[name].window for name in names)])
 
 
-def windowed(arrays: Mapping[str, Rows], encoding: Encoding, table: str) -> dict[str, Rows]:
-    first, span, examples = first_example(encoding), span_of(encoding, arrays), dict[str, Rows]()
+def windowed(arrays: Mapping[str, Rows], encoding: Encoding, kept: Array, table: str) -> dict[str, Rows]:
+    """The arrays have only the table's rows that are `kept`, and no example reaches over one of the others."""
+    first, span, places = first_example(encoding), span_of(encoding, arrays), np.flatnonzero(kept)
+    count = max(len(places) - span + 1, 0)
+    is_whole = places[span - 1 :] - places[:count] == span - 1
+    if not is_whole.any():
+        raise DataError(f"{table} has {len(kept):,} rows, and one example takes {span:,} consecutive ones with no gap")
+    sliding = Sliding(len(places), span, starts=None if is_whole.all() else np.flatnonzero(is_whole))
+    examples: dict[str, Rows] = {}
     for name, array in arrays.items():
-        if len(array) < span:
-            raise DataError(f"{table} has {len(array):,} rows, and one example takes {span:,} consecutive ones")
         rows = array.mapped() if isinstance(array, FileArray) else np.asarray(array)
-        window, count = encoding.inputs[name].window, len(array) - span + 1
+        window = encoding.inputs[name].window
         start, length = first + 1 + min(window, 0) if window else first, abs(window) or 1
-        examples[name] = sliding_windows(rows[start : start + count + length - 1], Sliding(length, span, held_step=1))
-        if not window:
-            examples[name] = examples[name].reshape((count, *array.shape[1:]))
+        windows = sliding_windows(rows[start : start + count + length - 1], length, sliding)
+        examples[name] = windows if window else windows.reshape((len(windows), *array.shape[1:]))
     return examples

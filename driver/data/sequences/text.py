@@ -64,7 +64,7 @@ def text_rows(
     if len(tokens) < length:
         raise DataError(f"{source.data} has {counted(len(tokens), names.tokens[:-1])}, and one run takes {length:,}")
     if is_training or not (known or declared.classes):  # an open size must see every token
-        return {declared.name: sliding_windows(tokens, Sliding(length, span=length, held_step=length))}, names
+        return {declared.name: sliding_windows(tokens, length, Sliding(len(tokens), length, held_step=length))}, names
     return {declared.name: tokens[: len(tokens) - len(tokens) % length].reshape(-1, length)}, names
 
 
