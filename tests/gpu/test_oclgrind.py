@@ -79,4 +79,6 @@ def test_the_largest_register_tile_is_clean():
 
 
 def test_a_missing_barrier_would_be_noticed():
-    assert re.search("data race|Uninitialized", simulate(CHECKS[0], build_options="-Dbarrier(fence)=", group_items=8))
+    """The model is tiny, since Oclgrind takes minutes over many races."""
+    check = Check("sum", "input x: real[9]\nparam w: real = 1\ntrain { minimize sum(x * w)^2 }", rows=1)
+    assert re.search("data race|Uninitialized", simulate(check, build_options="-Dbarrier(fence)=", group_items=8))
