@@ -17,6 +17,7 @@ from backpass.building.energies import CHAINS, STEPS, Likelihood
 from backpass.building.live_model import Built
 from backpass.building.reopening import as_saved, check_opened, saved_labelling, saved_profile, saved_state
 from backpass.building.sizes import sizes_from
+from backpass.building.weights import copies, load_weights, set_weights, weight_names
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
 from backpass.data.declared import tell
@@ -24,8 +25,8 @@ from backpass.data.intake import Data as Data
 from backpass.data.intake import Values, arrays_of, in_form, validation_arrays, with_file_names, with_form_taken
 from backpass.data.outputs import with_outputs
 from backpass.data.tabular import Training
-from backpass.runtime.core.dataset import by_input_name, checked_parameters
-from backpass.runtime.core.early_stopping import forget_stopping
+from backpass.data.weight_files import WeightFile
+from backpass.runtime.core.dataset import by_input_name
 from backpass.runtime.core.labels import ClassNames, Labelling
 from backpass.runtime.core.loop import Progress
 from backpass.runtime.core.run import Run
@@ -69,6 +70,7 @@ class Model:
         self.device, self._request, self._seed = device, request, seed
         self._labelling, self._is_fitted = labelling, state is not None
         self._turns = Turns(survives_fork=device.opencl is None)
+        self._waiting_for_sizes: list[WeightFile] = []
         self._made: Built | SizesNeeded
         try:
             self._made = Built(request, device, seed, state)
@@ -124,6 +126,12 @@ class Model:
         return {name: np.array(state[name]) for name in self._run.spec.parameters}
 
     @property
+    @_in_turn
+    def weights(self) -> dict[str, Array]:
+        """Copies of all that prediction depends on: the parameters, the states and the means of the data."""
+        return copies(self._run.state, weight_names(self._built))
+
+    @property
     def learns(self) -> bool:
         """Whether it has a `train` block or a `data_mean`."""
         return bool(self._run.spec.stages or self._run.spec.data_means)
@@ -136,14 +144,19 @@ class Model:
 
     @_in_turn
     def set_params(self, params: Values) -> None:
-        """Replaces the named parameters and states, or none if one does not fit."""
-        spec, state = self._run.spec, self._run.state
-        states = {name: state[name].shape for name in params if name in state and not name.startswith("run/")}
-        checked = checked_parameters(replace(spec, parameters=states | spec.parameters), params)
-        forget_stopping(self._run.state)
-        for name, value in checked.items():
-            self._run.state[name] = value
-            self._run.state.pop(f"{name}/follows", None)
+        """Replaces the named parameters, states and means of the data, or none if one does not fit."""
+        set_weights(self._run, params)
+
+    @_in_turn
+    def load_weights(self, path: str | os.PathLike[str]) -> None:
+        """Copies each value whose name the model has, from a saved model, a safetensors file or an .npz.
+
+        A model that takes sizes from its data does so at its first `fit`.
+        """
+        if isinstance(self._made, Built):
+            tell(load_weights(self._made, WeightFile.open(path)))
+        else:
+            self._waiting_for_sizes.append(WeightFile.open(path))
 
     def fit(
         self,
@@ -212,6 +225,8 @@ class Model:
         if isinstance(self._made, SizesNeeded):
             consts = {**self._request.consts, **sizes_from(arrays, self._made)}
             self._made = Built(replace(self._request, consts=consts), self.device, self._seed)
+            for file in self._waiting_for_sizes:
+                tell(load_weights(self._made, file))
         if labelling and not self._labelling:
             self._labelling = with_outputs(self._built.request, labelling)
         return arrays, held_out
@@ -365,20 +380,13 @@ class Model:
         return as_saved(self._built, self._labelling)
 
     @_in_turn
-    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy holds what a saved file would, and asks for the same device."""
         request = self._request
         schedule = request.profile.style if request.profile else None
         if isinstance(self._made, SizesNeeded):
-            return compile, (
-                request.source,
-                self.device.spec,
-                self._seed,
-                request.dtype,
-                request.consts,
-                schedule,
-                request.filename,
-            )
+            given = request.source, self.device.spec, self._seed, request.dtype, request.consts, schedule
+            return compile, (*given, request.filename), {"_waiting_for_sizes": list(self._waiting_for_sizes)}
         saved = self._saved()
         state = {name: np.array(value) for name, value in saved.state.items()}
         return _opened, (replace(saved, state=state), self.device.spec, None, None, None, schedule)

@@ -46,7 +46,8 @@ def is_same_file(one: StrPath, other: StrPath) -> bool:
 def check_output(output: StrPath, args: argparse.Namespace) -> None:
     """Fails before the work is done if `output` cannot be written, or is a file that the command reads."""
     data = [*getattr(args, "data", []), *getattr(args, "valid", [])]
-    for path in [getattr(args, "model", ""), *(DataSource.parse(argument).path for argument in data)]:
+    models = [getattr(args, option, None) or "" for option in ("model", "init")]
+    for path in [*models, *(DataSource.parse(argument).path for argument in data)]:
         if is_same_file(output, path):
             raise Error(f"{output} is one of this command's inputs; choose another name")
     check_writable(output)

@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser, purpose="the training rows, if the model reads any")
     options.add_data(parser, "--valid", purpose="the validation rows")
+    parser.add_argument("--init", metavar="FILE", help="start a new run from the weights in it whose names match")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: a fresh name, after the model's")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument(
@@ -53,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
         command = resumed_command(read_saved(output), args, command)
     tracking = Tracking(args, output, command, is_resumed)
     model = backpass.load(output, args.device, schedule=args.schedule) if is_resumed else load_model(args, args.seed)
+    if args.init and not is_resumed:
+        model.load_weights(args.init)
     data, valid = load_data(args, model.inputs), load_data(args, model.inputs, "valid")
     name_device(args, model.device)
     checkpoints = Checkpoints(model, output, command, is_taken=args.force or is_resumed)

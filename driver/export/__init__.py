@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from backpass.base.atomic import StrPath, atomic_write
-from backpass.base.errors import DataError, Error
+from backpass.base.errors import Error
 from backpass.base.functions import Array
 from backpass.building.live_model import Built
-from backpass.compiler import pipeline
+from backpass.building.weights import copies, weight_names
 from backpass.compiler.exporting import exported_module, inputs_read, prediction_only
 from backpass.compiler.ir.program import variables_of
 from backpass.export.onnx_file import onnx_bytes
@@ -31,9 +31,7 @@ def export(built: Built, labelling: Labelling | None, path: StrPath, only: Colle
     elif only is not None:
         raise Error("a .safetensors file takes all the weights, so there are no outputs to choose")
     else:
-        program = pipeline.elaborated(built.request)
-        names = [*(name for name in program.kept if "/" not in name), *program.data_means]
-        contents = weights_bytes(_values(built, names), path)
+        contents = weights_bytes(_values(built, weight_names(built)), path)
     with atomic_write(path) as file:
         file.write(contents)
 
@@ -52,10 +50,7 @@ def _outputs(built: Built, only: Collection[str] | None) -> list[str]:
 
 def _values(built: Built, names: list[str]) -> dict[str, Array]:
     """As `save` would write them: in the midst of a fit that may stop early, the best weights so far."""
-    state = built.state_at_rest()
-    if any(name not in state for name in names):
-        raise DataError("this model takes values from its training data; train it first (0 epochs do only that)")
-    return {name: np.asarray(state[name], order="C") for name in names}
+    return copies(built.state_at_rest(), names)
 
 
 def _prediction(built: Built, labelling: Labelling | None, outputs: list[str], as_onnx: bool) -> bytes:
