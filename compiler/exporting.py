@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from backpass.compiler import pipeline
 from backpass.compiler.ir.program import Routine, inputs_of, variables_of
 from backpass.compiler.passes.assemble import Derived
-from backpass.compiler.passes.simplify import simplifier
+from backpass.compiler.passes.simplify_routine import simplify_routine
 from backpass.compiler.targets.embedding import runtime_for
 from backpass.compiler.targets.module import CORE, numpy_code, write_spec
 from backpass.compiler.templating import render
@@ -24,7 +24,7 @@ def prediction_only(request: pipeline.Request, outputs: Collection[str]) -> Deri
     program = pipeline.elaborated(request)
     chosen = {name: node for name, node in program.outputs.items() if name in outputs}
     derived = pipeline.differentiated(replace(program, outputs=chosen, metrics={}, stages=[]))
-    predict, nothing = derived.predict.rewritten(simplifier()), Routine("", "")
+    predict, nothing = simplify_routine(derived.predict), Routine("", "")
     read = set(variables_of(*predict.roots))
     program = replace(derived.program, kept={name: kept for name, kept in program.kept.items() if name in read})
     return Derived(program, nothing, [], nothing, predict, nothing, nothing, nothing, [])

@@ -15,7 +15,7 @@ from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.lift import numbers, outline, with_numbers
-from backpass.compiler.passes.simplify import simplifier
+from backpass.compiler.passes.simplify_routine import simplify_routine
 from backpass.compiler.pipeline import Request
 
 
@@ -31,7 +31,7 @@ def families(requests: Sequence[Request]) -> list[Family]:
     found: dict[Hashable, tuple[Derived, dict[int, list[Node]]]] = {}
     for position, request in enumerate(requests):
         derived = pipeline.differentiated(pipeline.elaborated(request, statements))
-        derived = derived.mapped(lambda routine: routine.rewritten(simplifier()))
+        derived = derived.mapped(simplify_routine)
         _, members = found.setdefault(_likeness(derived), (derived, {}))
         members[position] = [number for routine in _with_state(derived) for number in numbers(routine)]
     return [_family(derived, members) for derived, members in found.values()]

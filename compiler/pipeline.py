@@ -90,10 +90,10 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
 
 
 def simplified(routine: Routine) -> Routine:
-    from backpass.compiler.passes.simplify import simplifier
+    from backpass.compiler.passes.simplify_routine import simplify_routine
     from backpass.compiler.passes.touched_rows import update_touched_rows
 
-    return update_touched_rows(routine.rewritten(simplifier()))
+    return update_touched_rows(simplify_routine(routine))
 
 
 def parse(request: Request) -> list[tree.Statement]:

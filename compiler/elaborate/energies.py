@@ -6,8 +6,8 @@ from backpass.compiler.diagnostics import Mistake, Span
 from backpass.compiler.elaborate import builtins, checks
 from backpass.compiler.elaborate.calls import match_arguments
 from backpass.compiler.elaborate.missing import UnitPresence
+from backpass.compiler.elaborate.scans import Scans
 from backpass.compiler.elaborate.scope import Argument, Arguments, Builtin, Clamped, Closure, Namespace, Record
-from backpass.compiler.elaborate.statements import Statements
 from backpass.compiler.energy.samplable import check_samplable
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group, Query
@@ -23,7 +23,7 @@ OPTIONS = {"infer": ["steps"], "free_energy": ["steps"]} | {what: ["k", "steps"]
 MOST = {"k": 10**6, "steps": 1000}
 
 
-class Energies(Statements):
+class Energies(Scans):
     def __init__(self) -> None:
         super().__init__()
         self.unit_presence = UnitPresence(self.program.optional)
@@ -71,6 +71,8 @@ class Energies(Statements):
         found = {group: self.unit_presence.of_clamp(value) for group, value in subject.values.items()}
         masks = {group: _by_unit(group, flags) for group, flags in found.items() if flags}
         is_chain = "k" in OPTIONS[what]
+        if is_chain and self.scans:
+            raise Mistake(f"{what} runs a chain of its own, and cannot stand in a scan; write its draws out with '~'")
         sites = [next(self.sites) for _ in range(Query.sites(model.groups) * is_chain)]
 
         def ask(member: Group | None) -> Node:

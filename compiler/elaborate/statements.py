@@ -126,11 +126,14 @@ class Statements(Expressions):
             first_rank = next(self.ranks)
             self.bind(statement.name, self._named(self.argument(statement.value), statement.name, first_rank))
 
-    def _unpack(self, statement: tree.Unpacking) -> None:
-        names, first_rank = statement.names, next(self.ranks)
+    def check_distinct(self, names: list[tree.Name]) -> None:
         for position, name in enumerate(names):
             if name.text != "_" and any(name.text == other.text for other in names[:position]):
                 raise Mistake(f"'{name.text}' is listed twice", self.place(name.span))
+
+    def _unpack(self, statement: tree.Unpacking) -> None:
+        names, first_rank = statement.names, next(self.ranks)
+        self.check_distinct(names)
         self.frame.target = names[0].text
         values = self.several(statement.values)
         if len(values) != len(names):
@@ -230,6 +233,8 @@ class Statements(Expressions):
         kind, shape = self.declared_type(statement.type)
         if keyword == "param" and kind != REAL:
             raise Mistake("a param is learned by gradients, so it must be real", self.place(statement.type.span))
+        if initial.loops:
+            raise checks.mismatch(f"'{word}' is made once, so it cannot start from one round's value", initial)
         if initial.batched:
             message = f"all examples share '{word}', so it cannot start from one example's value; use data_mean(...)"
             raise checks.mismatch(message, initial)

@@ -10,7 +10,7 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group
 from backpass.compiler.ir.leaves import Uniform, constant
 from backpass.compiler.ir.loops import repeat
-from backpass.compiler.ir.node import REAL, Node, Shape
+from backpass.compiler.ir.node import REAL, Node, Rounds, Shape
 from backpass.compiler.ir.reductions import reduce
 
 # A state with this entry adds up the precisions that its chain draws with. A bad one is a NaN, which stays in the
@@ -19,13 +19,13 @@ PRECISIONS = Group("", "precision sum", REAL, ())
 
 
 def fresh_draws(
-    groups: Sequence[Group], site: int, per_example: bool = True, loop: int | None = None
+    groups: Sequence[Group], site: int, per_example: bool = True, loop: Rounds | None = None
 ) -> dict[Group, draws.Fresh]:
     """Two sites for each group, from `site` on."""
 
     def starting_at(sites: Iterator[int]) -> draws.Fresh:
         def fresh(shape: Shape) -> Node:
-            return Node(Uniform(next(sites), per_example, loop), (), shape, hint="draw")
+            return Node(Uniform(next(sites), per_example, (loop,) if loop else ()), (), shape, hint="draw")
 
         return fresh
 
@@ -38,7 +38,7 @@ class Sampler:
     order: Sequence[Group]
     chains: int | None = None  # so many chains that all rows share, or else one for each row
 
-    def round(self, state: Values, site: int, loop: int | None = None) -> dict[Group, Node]:
+    def round(self, state: Values, site: int, loop: Rounds | None = None) -> dict[Group, Node]:
         state, fresh = dict(state), fresh_draws(self.order, site, self.chains is None, loop)
         for group in self.order:
             known = self.energy.given(group, state, self.chains)
@@ -47,17 +47,18 @@ class Sampler:
                 state[PRECISIONS] = ew.add(state[PRECISIONS], reduce("sum", known.precision))
         return state
 
-    def run(self, state: Values, rounds: int, site: int, loop: int) -> dict[Group, Node]:
+    def run(self, state: Values, rounds: int, site: int, number: int) -> dict[Group, Node]:
         """The first round stands before the loop: it shares its work with the positive phase, and it alone may
         start from probabilities, so the loop carries only zeros and ones."""
         if rounds == 0:
             return dict(state)
+        loop = Rounds(f"chain {number}", rounds - 1)
 
         def step(carried: Mapping[str, Node]) -> dict[str, Node]:
             return by_name(self.round(self.by_group(carried), site + 2 * len(self.order), loop))
 
         first = by_name(self.round(state, site))
-        return self.by_group(repeat(loop, rounds - 1, first, step, per_example=self.chains is None))
+        return self.by_group(repeat(loop, first, step, per_example=self.chains is None))
 
     def by_group(self, values: Mapping[str, Node]) -> dict[Group, Node]:
         return {group: values[group.name] for group in (*self.order, PRECISIONS) if group.name in values}

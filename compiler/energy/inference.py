@@ -16,7 +16,7 @@ from backpass.compiler.ir.energy import Group
 from backpass.compiler.ir.leaves import constant
 from backpass.compiler.ir.loops import repeat
 from backpass.compiler.ir.movement import broadcast, onehot
-from backpass.compiler.ir.node import REAL, Node, class_of
+from backpass.compiler.ir.node import REAL, Node, Rounds, class_of
 from backpass.compiler.ir.reductions import LETTERS, contract, reduce, softmax
 
 MOST_MISSING_STATES = 256
@@ -143,7 +143,7 @@ class MeanField:
         for group in free:
             zero, one = (broadcast(constant(number), group.shape) for number in (0, 1))
             first |= _carried(Conditional(group, starts.get(group, zero), one if group.kind == REAL else None))
-        last = repeat(loop, steps, first, self._sweep, per_example=True, differentiable=differentiable)
+        last = repeat(Rounds(f"mean field {loop}", steps), first, self._sweep, per_example=True)
         self.beliefs = self._beliefs(last if differentiable else {n: ew.stop_gradient(v) for n, v in last.items()})
 
     def _beliefs(self, carried: Mapping[str, Node]) -> dict[Group, Conditional]:

@@ -33,6 +33,6 @@ def _passed_on(node: Node) -> Sequence[Node]:
             return node.args
         case ew.power if scalar_of(node.args[1]) == 2:
             return node.args[:1]
-        case Final(slots):
+        case Final(slots=slots):
             return [node.args[len(slots)]]
     return ()

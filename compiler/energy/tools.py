@@ -21,9 +21,9 @@ from backpass.compiler.ir import draws
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group, Query
 from backpass.compiler.ir.leaves import Input, constant
-from backpass.compiler.ir.loops import Iteration, repeat
+from backpass.compiler.ir.loops import repeat, round_number
 from backpass.compiler.ir.movement import broadcast, onehot
-from backpass.compiler.ir.node import REAL, Node, Shape, topological
+from backpass.compiler.ir.node import REAL, Node, Rounds, Shape, topological
 from backpass.compiler.ir.program import EnergyModel, Program, inputs_of
 from backpass.compiler.ir.reductions import reduce
 from backpass.compiler.passes.forward import Forward, watched_values
@@ -35,7 +35,7 @@ MOST_SUBSETS = 1024
 FRACTIONAL, INCOMPLETE = "fractional rows", "incomplete rows"
 # Added to the means that annealing starts from, so that no state is out of its reach.
 SMOOTHING = 0.02
-OWN_LOOP = -1  # the queries' loops count from 0
+OWN_LOOP = Rounds("tool", ROUNDS_AT_ONCE)
 
 
 def _energy(program: Program, model: EnergyModel, purpose: str) -> Energy:
@@ -66,13 +66,11 @@ def _results(state: Mapping[Group, Node]) -> dict[str, Node]:
     }
 
 
-def _iteration() -> Node:
-    return Node(Iteration(OWN_LOOP), (), ())
-
-
 def _while_rounds_remain(new: Mapping[str, Node], old: Mapping[str, Node]) -> dict[str, Node]:
     """The loop's length is fixed, so that a new number of steps needs no new kernels."""
-    return {name: ew.where(ew.lt(_iteration(), _given(ROUNDS)), new[name], value) for name, value in old.items()}
+    return {
+        name: ew.where(ew.lt(round_number(OWN_LOOP), _given(ROUNDS)), new[name], value) for name, value in old.items()
+    }
 
 
 def _centres(energy: Energy, groups: Sequence[Group]) -> dict[str, Node]:
@@ -90,7 +88,7 @@ def gibbs_rounds(program: Program, model: EnergyModel) -> Program:
     def step(carried: Mapping[str, Node]) -> dict[str, Node]:
         return _while_rounds_remain(by_name(sampler.round(sampler.by_group(carried), 0, OWN_LOOP)), carried)
 
-    last = repeat(OWN_LOOP, ROUNDS_AT_ONCE, by_name(first), step, per_example=True)
+    last = repeat(OWN_LOOP, by_name(first), step, per_example=True)
     return _tool(program, _results(sampler.by_group(last)) | _centres(energy, model.groups))
 
 
@@ -156,7 +154,7 @@ def mode_search(program: Program, model: EnergyModel) -> Program:
         moved = _descend(free_energy, {group: drawn[group] for group in chained}, 2 * len(model.groups))
         return _while_rounds_remain(by_name(moved), carried)
 
-    ends = sampler.by_group(repeat(OWN_LOOP, ROUNDS_AT_ONCE, by_name(_state(chained)), step, per_example=True))
+    ends = sampler.by_group(repeat(OWN_LOOP, by_name(_state(chained)), step, per_example=True))
     means = ends | {group: energy.given(group, ends).mean() for group in summed}
     outputs = {MEAN.format(group.name): mean for group, mean in means.items()} | _centres(energy, chained)
     return _tool(program, _results(ends) | outputs | {FREE_ENERGY: at(free_energy, ends)})
@@ -197,13 +195,15 @@ def annealing(program: Program, model: EnergyModel) -> Program:
 
     def step(carried: Mapping[str, Node]) -> dict[str, Node]:
         state = sampler.by_group(carried)
-        before, after = (ew.add(_given(BETA), ew.mul(ew.add(_iteration(), n), _given(BETA_STEP))) for n in (0, 1))
+        before, after = (
+            ew.add(_given(BETA), ew.mul(ew.add(round_number(OWN_LOOP), n), _given(BETA_STEP))) for n in (0, 1)
+        )
         gain = ew.sub(at(free_energy, state | {beta: before}), at(free_energy, state | {beta: after}))
         moved = by_name(sampler.round(state | {beta: after}, 0, OWN_LOOP))
         return _while_rounds_remain(moved | {LOG_WEIGHT: ew.add(carried[LOG_WEIGHT], gain)}, carried)
 
     first = by_name(_state(path.chained)) | {LOG_WEIGHT: constant(0)}
-    last = repeat(OWN_LOOP, ROUNDS_AT_ONCE, first, step, per_example=True)
+    last = repeat(OWN_LOOP, first, step, per_example=True)
     totals = {LOG_WEIGHT: last[LOG_WEIGHT], FREE_ENERGY: Energy(model.groups, path.base).summed_over(model.groups)}
     return _tool(program, _results(sampler.by_group(last)) | totals)
 

@@ -10,7 +10,7 @@ from backpass.compiler.explain.equations import REPEATABLE, SECTIONS, Equation, 
 from backpass.compiler.explain.readable import Called, for_one_example, reader
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Blank, Variable
-from backpass.compiler.ir.loops import Final
+from backpass.compiler.ir.loops import Result
 from backpass.compiler.ir.node import Node, Op, Origin, stamp, topological, users_of
 from backpass.compiler.ir.program import EnergyModel, Kept, Program
 from backpass.compiler.ir.reductions import batch_mean
@@ -71,7 +71,7 @@ def _results(values: Iterable[tuple[Name, Node]]) -> dict[Node, Name]:
         if leaf_name(value) == str(name):
             continue
         is_free = value.args and value not in results and (value.name in (None, name.word) or name.arguments)
-        results[value if is_free and not isinstance(value.op, Final) else result(value)] = name
+        results[value if is_free and not isinstance(value.op, Result) else result(value)] = name
     return results
 
 

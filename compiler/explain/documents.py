@@ -9,6 +9,8 @@ from backpass.compiler.explain.chapters import Chapter, Section
 from backpass.compiler.explain.equations import Equation
 from backpass.compiler.explain.formulas import Formulas
 from backpass.compiler.explain.notations import Latex, Notation
+from backpass.compiler.ir.loops import Item
+from backpass.compiler.ir.node import Node
 
 COMMENT_COLUMN = 56
 REMARKS = {
@@ -34,20 +36,23 @@ class Run:
     """Equations that follow one another, under a remark or as the body of a loop."""
 
     remark: str
-    rounds: int | None
+    opens: list[tuple[int, list[Node]]]  # the loops that start here, each with its rounds and the items that it takes
+    depth: int
+    closes: int
     equations: list[Equation]
-
-    @property
-    def repeat(self) -> str:
-        return "repeat once" if self.rounds == 1 else f"repeat {self.rounds} times"
 
 
 def runs(section: Section) -> Iterator[Run]:
-    latest = ""
-    for (loop, _), part in groupby(section.equations, lambda each: (each.loop, not each.loop and each.remark)):
-        equations = list(part)
+    items = [each for each in section.equations if isinstance(each.target.op, Item)]
+    others = (each for each in section.equations if not isinstance(each.target.op, Item))
+    parts = [list(part) for _, part in groupby(others, lambda each: (each.loop, not each.loop and each.remark))]
+    nests, latest = [(), *(part[0].loop.nest if part[0].loop else () for part in parts), ()], ""
+    for equations, before, nest, after in zip(parts, nests, nests[1:], nests[2:], strict=False):
         remark = equations[0].remark
-        yield Run(REMARKS.get(remark, remark) * (remark != latest), loop.rounds if loop else None, equations)
+        new = (loop for loop in nest if loop not in before)
+        opens = [(loop.rounds.count, [each.target for each in items if each.loop is loop]) for loop in new]
+        closes = sum(loop not in after for loop in nest)
+        yield Run(REMARKS.get(remark, remark) * (remark != latest), opens, len(nest), closes, equations)
         latest = remark or latest
 
 
@@ -67,12 +72,13 @@ def as_text(title: str, chapters: Sequence[Chapter]) -> str:
             lines = [f"# ---- {section.title} ----"] * bool(section.title)
             lines += [f"# {line}" for line in textwrap.wrap(section.note + legend, 98)]
             for run in runs(section):
-                indent = "  " * bool(run.rounds)
-                lines += ["", f"# {run.remark}"] * bool(run.remark) + [f"{run.repeat} {{"] * bool(run.rounds)
+                lines += ["", f"# {run.remark}"] * bool(run.remark)
+                for depth, loop in enumerate(run.opens, run.depth - len(run.opens)):
+                    lines.append(f"{'  ' * depth}{formulas.heading(*loop)} {{")
                 for equation in run.equations:
-                    text, comment = indent + " ".join(formulas.equation(equation)), about(equation)
+                    text, comment = "  " * run.depth + " ".join(formulas.equation(equation)), about(equation)
                     lines.append(f"{text:{COMMENT_COLUMN - 2}}  # {comment}" if comment else text)
-                lines += ["}"] * bool(run.rounds)
+                lines += ["  " * (run.depth - closed) + "}" for closed in range(1, run.closes + 1)]
             blocks.append(lines)
     return "\n\n".join("\n".join(lines) for lines in blocks) + "\n"
 
@@ -87,9 +93,10 @@ def as_latex(title: str, chapters: Sequence[Chapter]) -> str:
             lines += [rf"\subsection*{{{section.title}}}"] * bool(section.title) + [latex.text(section.note)]
             for run in runs(section):
                 lines += [rf"\par\emph{{{run.remark}}}"] * bool(run.remark)
-                lines += [rf"\par\hspace*{{1em}}\textbf{{{run.repeat}:}}"] * bool(run.rounds)
-                for each in run.equations:
-                    formula, indent = " ".join(formulas.equation(each)), "[2em]" * bool(run.rounds)
-                    line = rf"\derived{indent}{{{formula}}}{{{about(each)}}}"
+                opened = enumerate(run.opens, run.depth - len(run.opens))
+                rows = [(depth, formulas.heading(*loop) + latex.word(":"), "") for depth, loop in opened]
+                rows += [(run.depth, " ".join(formulas.equation(each)), about(each)) for each in run.equations]
+                for depth, formula, comment in rows:
+                    line = rf"\derived{f'[{2 * depth}em]' * bool(depth)}{{{formula}}}{{{comment}}}"
                     lines += textwrap.wrap(line, 120, break_long_words=False, break_on_hyphens=False)
     return "\n".join([*lines, r"\end{document}"]) + "\n"

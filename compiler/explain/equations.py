@@ -7,8 +7,9 @@ from backpass.compiler.explain.readable import Drawn
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group
 from backpass.compiler.ir.leaves import Constant, Counter, Input, Variable
-from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
+from backpass.compiler.ir.loops import Carried, Final, Item, Loop, Loops, Result, Yielded
 from backpass.compiler.ir.node import Node, topological, users_of
+from backpass.compiler.passes.number_loops import number_loops
 
 MOST_TERMS = 22  # in one equation, counting each name, number and operation
 REPEATABLE = 3
@@ -31,7 +32,7 @@ class Name:
 
 @dataclass(eq=False)
 class Equation:
-    """`target = value`. The two are one node, except where a loop's value is carried."""
+    """`target = value`. The two are one node, except where a loop's value is carried or yielded."""
 
     target: Node
     value: Node
@@ -39,6 +40,10 @@ class Equation:
     loop: Loop | None = None
     reads: list[Node] = field(default_factory=list)  # the named values on its right side
     lines: list[int] = field(default_factory=list)  # of the source, its own first
+
+    @property
+    def is_yield(self) -> bool:
+        return isinstance(self.target.op, Yielded)
 
     @property
     def remark(self) -> str:
@@ -73,11 +78,17 @@ class Equations:
 
         An expression of up to `repeatable` terms is written out wherever it is used.
         """
-        self.results, self.sections = results, sections or {}
+        numbered = number_loops(results)
+        self.results = results = {numbered(node): name for node, name in results.items()}
+        self.sections = {numbered(node): section for node, section in (sections or {}).items()}
+        slopes = {numbered(gradient): list(map(numbered, values)) for gradient, values in (slopes or {}).items()}
         nodes = topological(results)
-        self.loops = Loops(nodes)
+        self.graph = Loops(results)
+        for loop in self.graph.at_any_depth:
+            section = min(map(self._section, loop.results), key=SECTIONS.index)
+            self.sections |= dict.fromkeys([*loop.results, *loop.body], section)
         self.finals = {node: node.op.slots[0] for node in nodes if isinstance(node.op, Final)}
-        self.slopes = self._best_slopes(slopes or {}, set(nodes))
+        self.slopes = self._best_slopes(slopes, set(nodes))
         self.named = self._named(nodes, repeatable)
         self.names: dict[Node, Name] = {}
         self.taken: set[str] = set()
@@ -100,15 +111,15 @@ class Equations:
 
     def _named(self, nodes: list[Node], repeatable: int) -> set[Node]:
         users, terms, most = users_of(nodes), dict[Node, int](), max(MOST_TERMS, repeatable)
-        named = {*self.results, *self.finals}
-        named |= {node for loop in self.loops.loops.values() for node in loop.following.values() if node in loop.body}
+        named = {*self.results, *(node for node in nodes if isinstance(node.op, Result | Item))}
+        named |= {node for loop in self.graph.at_any_depth for node in loop.each_round if loop.rounds in node.loops}
 
         def length(node: Node) -> int:
             return 1 + sum(1 if arg in named else terms[arg] for arg in node.args)
 
         for node in nodes:
             for arg in sorted(node.args, key=terms.__getitem__, reverse=True):
-                if length(node) > most and arg.args and node not in self.finals and node.op is not ew.identity:
+                if length(node) > most and arg.args and not node.op.ends and node.op is not ew.identity:
                     named.add(arg)
             terms[node] = node.size if isinstance(node.op, Constant) else length(node)
             is_repeated = len(users[node]) > 1 and (terms[node] > repeatable or bool(node.args) and node in self.slopes)
@@ -119,7 +130,7 @@ class Equations:
     def _has_a_name(self, node: Node) -> bool:
         if isinstance(node.op, Drawn) or not node.args:
             return not isinstance(node.op, Constant)
-        if self._section(node) == "backward":
+        if self._section(node) == "backward" and not node.loops:
             return node in self.slopes and bool(self.slopes[node].name)
         return bool(node.name)
 
@@ -128,27 +139,41 @@ class Equations:
             rank = node.origin.rank if node.origin else 0
             return SECTIONS.index(self._section(node)), rank, node not in self.results
 
-        def is_computed(node: Node) -> bool:
-            return node in self.named and not (leaf_name(node) or isinstance(node.op, Carried))
-
         # What belongs to no line of the source comes just before its first use.
-        placed = sorted((node for node in nodes if is_computed(node) and node.origin and not node.fixed), key=place)
-        equations: list[Equation] = []
-        written: set[Loop] = set()
-        for node in self.loops.outer_order([*placed, *self.results]):
-            loop, section = self.loops.ending_in(node), self._section(node)
-            if loop and loop not in written:
-                written.add(loop)
-                leaves = {leaf.op: leaf for leaf in loop.body if isinstance(leaf.op, Carried)}
-                holders = {slot: final for final, slot in self.finals.items() if slot in loop.first} | leaves
-                equations += [Equation(leaf, loop.first[slot], section) for slot, leaf in leaves.items()]
-                equations += [Equation(each, each, section, loop) for each in loop.body if is_computed(each)]
-                equations += [Equation(each, loop.following[slot], section, loop) for slot, each in holders.items()]
-            elif not loop and is_computed(node):
-                equations.append(Equation(node, node, section))
+        placed = [node for node in nodes if self._is_computed(node) and node.origin and not (node.fixed or node.loops)]
+        equations = self._written(self.graph, self.graph.order([*sorted(placed, key=place), *self.results]))
         for equation in equations:
             self._look_into(equation)
         return equations
+
+    def _is_computed(self, node: Node) -> bool:
+        return node in self.named and not (leaf_name(node) or isinstance(node.op, Carried | Item))
+
+    def _written(self, graph: Loops, nodes: Iterable[Node]) -> list[Equation]:
+        equations: list[Equation] = []
+        written: set[Loop] = set()
+        for node in nodes:
+            loop, section = graph.ending_in(node), self._section(node)
+            if loop and loop not in written:
+                written.add(loop)
+                equations += self._loop(loop, section)
+            elif not loop and self._is_computed(node):
+                equations.append(Equation(node, node, section, graph.within))
+        return equations
+
+    def _loop(self, loop: Loop, section: str) -> list[Equation]:
+        """The items that a round takes come first. A carried value is yielded before anything changes it."""
+        leaves = {leaf.op: leaf for leaf in loop.body if isinstance(leaf.op, Carried)}
+        holders = {slot: final for final, slot in self.finals.items() if slot in loop.first} | leaves
+        yields = [Equation(each, each.args[-1], section, loop) for each in loop.yields]
+        return [
+            *(Equation(each, loop.first[slot], section, loop.outer) for slot, each in holders.items()),
+            *(Equation(each, each, section, loop) for each in loop.body if isinstance(each.op, Item)),
+            *(each for each in yields if isinstance(each.value.op, Carried)),
+            *self._written(loop.body, loop.body),
+            *(each for each in yields if not isinstance(each.value.op, Carried)),
+            *(Equation(each, loop.following[slot], section, loop) for slot, each in holders.items()),
+        ]
 
     def _look_into(self, equation: Equation) -> None:
         value = equation.value
@@ -168,13 +193,18 @@ class Equations:
     def _with_names(self, equations: list[Equation]) -> list[Equation]:
         """A loop's value takes over the name of the one before it, if nothing reads that any more."""
         last_read = {read: position for position, equation in enumerate(equations) for read in equation.reads}
-        carried = {each.value: each.target for each in equations if each.loop and each.value is not each.target}
+        ends = (
+            each for each in equations if each.loop and self.finals.get(each.target, each.target.op) in each.loop.first
+        )
+        carried = {each.value: each.target for each in ends}
         for position, equation in enumerate(equations):
             target = equation.target
             before = carried.get(target) if equation.value is target else equation.value
             if target not in self.names:
-                is_spent = before in self.names and last_read.get(before, 0) <= position
-                if before and is_spent and before not in self.results and not leaf_name(before):
+                is_spent = before in self.names and last_read.get(before, 0) <= position and not equation.is_yield
+                # The next round reads again what came from outside the loop.
+                is_own = not equation.loop or before is carried.get(target)
+                if before and is_spent and is_own and before not in self.results and not leaf_name(before):
                     self.names[target] = self.names[before]
                 else:
                     self._give(target, self._new_name(target))
@@ -186,21 +216,24 @@ class Equations:
         return self.names.get(copy.value) == self.names[copy.target]
 
     def _new_name(self, node: Node) -> Name:
-        if self._section(node) == "backward":
+        if isinstance(node.op, Yielded) and not node.name:
+            word = node.hint or "t"
+            return self._free(word if word.endswith("_reversed") else f"all_{word}")
+        if self._section(node) == "backward" and not (node.loops or node.op.ends):
             by = self.names.get(self.slopes.get(node, node))
             name = Name(by.word, is_gradient=True) if by else None
             return name if name and str(name) not in self.taken else self._free("")
         word = self.finals[node].name if node in self.finals else node.name or node.hint or ""
         suffix = SUFFIXES.get(node.origin.remark, "") if node.origin and word else ""
-        return self._free(word + suffix * (suffix.lstrip("_") not in word))
+        return self._free(word + suffix * (suffix.lstrip("_") not in word), self._section(node) == "backward")
 
-    def _free(self, word: str) -> Name:
+    def _free(self, word: str, is_gradient: bool = False) -> Name:
         """Values with no name of their own are t1, t2 and so on."""
         name = word
         while not name or name in self.taken:
             self._numbers[word] = self._numbers.get(word, bool(word)) + 1
             name = f"{word}_{self._numbers[word]}" if word else f"t{self._numbers[word]}"
-        return Name(name)
+        return Name(name.removeprefix("d_"), True) if is_gradient and name.startswith("d_") else Name(name)
 
     def _give(self, node: Node, name: Name) -> Name:
         self.names[node] = name

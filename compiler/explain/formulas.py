@@ -53,7 +53,15 @@ class Formulas:
         left = self.write.name(self.names[equation.target])
         if sign == "~" and _is_wider_than_its_arguments(value):
             left = self.write.declared(left, value)
-        return left.text, self.write.symbol(sign), self.write.finished(right.text)
+        keyword = self.write.word("yield ") * equation.is_yield
+        return keyword + left.text, self.write.symbol(sign), self.write.finished(right.text)
+
+    def heading(self, rounds: int, items: Sequence[Node]) -> str:
+        """Of a loop."""
+        write = self.write
+        names = [self._term(item) for item in items] or [Code(write.word("_"))]
+        arrays = [self._term(item.args[0]) for item in items] or [write.call("range", self._literal(rounds))]
+        return write.finished(write.word("scan ") + write.listed(names) + write.word(" in ") + write.listed(arrays))
 
     def _term(self, node: Node) -> Code:
         return self.write.name(self.names[node]) if node in self.names else self._expanded(node)
@@ -107,6 +115,10 @@ class Formulas:
                 return write.transposed(*args)
             case mv.Transpose(order):
                 return write.call("transpose", *args, self._literal(order))
+            case mv.Slice(axis, picked) if picked == range(node.args[0].shape[axis])[::-1]:
+                return write.index(
+                    args[0], [*[write.slice()] * axis, write.slice(Code(""), Code(""), self._literal(-1))]
+                )
             case mv.Slice(axis, picked):
                 return write.index(args[0], [*[write.slice()] * axis, self._slice(picked)])
             case Sliding() as op:

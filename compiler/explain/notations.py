@@ -77,19 +77,19 @@ class Notation:
         return self.call("transpose", x)
 
     def call(self, function: str, *args: Code) -> Code:
-        return Code(f"{self.word(function)}({self._listed(args)})")
+        return Code(f"{self.word(function)}({self.listed(args)})")
 
     def word(self, word: str) -> str:
         return word
 
-    def _listed(self, items: Sequence[Code]) -> str:
+    def listed(self, items: Sequence[Code]) -> str:
         return self.symbol(", ").join(item.text for item in items)
 
     def keyword(self, word: str, value: Code) -> Code:
         return Code(f"{self.word(word)} = {value}")
 
     def list(self, items: Sequence[Code]) -> Code:
-        return Code(f"[{self._listed(items)}]")
+        return Code(f"[{self.listed(items)}]")
 
     def index(self, x: Code, subscripts: Sequence[Code]) -> Code:
         return x.then(self.list(subscripts).text)
@@ -181,7 +181,7 @@ class Typeset(Notation):
         if function in ("sqrt", "abs"):
             return Code(self._mark(function, *args))
         if function in ("sigmoid", "normal"):
-            return Code(f"{self.symbol(function)}({self._listed(args)})")
+            return Code(f"{self.symbol(function)}({self.listed(args)})")
         return super().call({"maximum": "max", "minimum": "min"}.get(function, function), *args)
 
 

@@ -7,10 +7,12 @@ from functools import reduce as fold
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Counter, Uniform, Variable, constant, counter, scalar_of
-from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Slice, Spread, Take, Transpose
-from backpass.compiler.ir.node import BINARY, Node, Op, topological
+from backpass.compiler.ir.loops import Carried, Item, Result, Yielded, body_of, changed_within
+from backpass.compiler.ir.movement import Broadcast, Reshape, Scatter, Slice, Spread, Take, Transpose, sliced
+from backpass.compiler.ir.node import BINARY, Node, Op, Rounds, topological
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, JointNorm, Reduce, batch_mean, spelled_norm
 from backpass.compiler.ir.windows import Sliding
+from backpass.compiler.passes.hoist import HOIST
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import neutral_elements, signs, simplifier
 from backpass.compiler.passes.stabilise.squares import is_unit
@@ -33,8 +35,11 @@ class Drawn(Op):
     sources: tuple[Uniform, ...]
 
     @property
-    def changes_with(self) -> int | None:
-        return self.sources[0].loop
+    def changes_with(self) -> tuple[Rounds, ...]:
+        return self.sources[0].loops
+
+    def moved(self, old: Rounds, new: Rounds) -> "Drawn":
+        return replace(self, sources=tuple(source.moved(old, new) for source in self.sources))
 
     def is_batched(self, args: object) -> bool:
         return self.sources[0].per_example
@@ -164,12 +169,46 @@ def _signs_of_unnamed(node: Node) -> Node | None:
     return None if any(arg.op is ew.neg and arg.name for arg in node.args) else signs(node)
 
 
+def _over_reversed_arrays(node: Node) -> Node | None:
+    """A `scan` goes only forwards."""
+    if not isinstance(op := node.op, Result) or not op.rounds.backwards:
+        return None
+    rounds, backwards = (
+        replace(op.rounds, name=f"{op.rounds.name} reversed", backwards=False),
+        range(op.rounds.count)[::-1],
+    )
+    items = {
+        each: replace(each, op=Item(rounds), args=(sliced(each.args[0], 0, backwards),))
+        for each in body_of(op.rounds, node.args)
+        if isinstance(each.op, Item)
+    }
+    args = changed_within(op.rounds, node.args, items, rounds)
+    result = replace(node, op=op.moved(op.rounds, rounds), args=tuple(args))
+    if not isinstance(op, Yielded):
+        return result
+    result.name, result.hint = None, f"{node.name or node.hint or args[-1].name or args[-1].hint or 't'}_reversed"
+    return sliced(result, 0, backwards)
+
+
+def _one_after_another(node: Node) -> Node | None:
+    """Carried values are assigned in turn, so one that takes another's old value needs a copy of that."""
+    if not isinstance(op := node.op, Result):
+        return None
+    args = list(node.args)
+    for place, slot in enumerate(op.slots, len(op.slots)):
+        if isinstance(old := args[place].op, Carried) and old != slot and old.rounds == op.rounds:
+            args[place] = replace(ew.identity(args[place]), hint=f"old_{old.name}", origin=node.origin)
+    return None if tuple(args) == node.args else node.with_args(args)
+
+
 def reader() -> Callable[[Node], Node]:
     """Simplifies as the compiler does, and then for a reader."""
     passes: list[Callable[[Node], Node]] = [
+        Rewriter(*HOIST),
         simplifier(),
         Rewriter(_draws, _without_safeguards, _masks_as_factors, _means_outside, _fields, _as_written),
         Rewriter(neutral_elements, _gathered_numbers, _signs_of_unnamed),
+        Rewriter(_over_reversed_arrays, _one_after_another),
     ]
     return lambda node: fold(lambda done, rewrite: rewrite(done), passes, node)
 

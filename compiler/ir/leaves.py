@@ -3,14 +3,14 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from backpass.compiler.ir.node import BINARY, REAL, Kind, Node, Op, Shape
+from backpass.compiler.ir.node import BINARY, REAL, Kind, Node, Op, Rounds, Shape
 from backpass.compiler.ir.python_code import Binds, Code, call, shape_code
 
 
@@ -118,21 +118,24 @@ class Uniform(Op):
 
     site: int
     per_example: bool
-    loop: int | None = None
+    loops: tuple[Rounds, ...] = ()  # outermost first
 
     @property
-    def changes_with(self) -> int | None:
-        return self.loop
+    def changes_with(self) -> tuple[Rounds, ...]:
+        return self.loops
+
+    def moved(self, old: Rounds, new: Rounds) -> "Uniform":
+        return replace(self, loops=tuple(new if rounds == old else rounds for rounds in self.loops))
+
+    def round_code(self, prefix: str = "") -> str:
+        """The number of this round, among all those of its loops."""
+        strides = (math.prod(inner.count for inner in self.loops[n + 1 :]) for n in range(len(self.loops)))
+        terms = zip(self.loops, strides, strict=True)
+        return " + ".join(prefix + rounds.counter + f" * {stride}" * (stride > 1) for rounds, stride in terms)
 
     def is_batched(self, args: Sequence[Node]) -> bool:
         return self.per_example
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
-        method = "uniform_rows" if self.per_example else "uniform"
-        return call(
-            f"clock.{method}",
-            self.site,
-            shape_code(node.shape, False),
-            "real",
-            *["iteration"] * (self.loop is not None),
-        )
+        method, shape = "uniform_rows" if self.per_example else "uniform", shape_code(node.shape, False)
+        return call(f"clock.{method}", self.site, shape, "real", *filter(None, [self.round_code()]))

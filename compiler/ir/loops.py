@@ -1,135 +1,299 @@
-"""A loop with carried values, so that code does not grow with the number of rounds.
+"""The one loop, so that code does not grow with the number of rounds.
 
-A loop's body is ordinary nodes that depend on its leaves. What does not depend on them runs once, before it.
-Loops do not nest.
+A loop's body is the ordinary nodes that change with its `Rounds`, and each of its results names all that it needs. So
+every rewrite reaches into a loop without knowing of loops, what no round changes is outside by construction, and a
+result that nothing reads costs nothing. `Loops` gathers the results that can be computed together.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from backpass.compiler.ir.node import Node, Op, topological
-from backpass.compiler.ir.python_code import Code, call
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from backpass.compiler.ir import elementwise as ew
+from backpass.compiler.ir.index import Index, Term
+from backpass.compiler.ir.leaves import constant
+from backpass.compiler.ir.movement import ReadIndex, View, reshape, subscripted
+from backpass.compiler.ir.node import REAL, Kind, Node, Op, Rounds, Shape, topological
+from backpass.compiler.ir.python_code import Code
 
 
 @dataclass(frozen=True)
-class RoundLeaf(Op):
-    loop: int
+class OfLoop(Op):
+    rounds: Rounds
+    folds = False
 
     @property
-    def changes_with(self) -> int:
-        return self.loop
+    def changes_with(self) -> tuple[Rounds, ...]:
+        return (self.rounds,)
+
+    def moved(self, old: Rounds, new: Rounds) -> Self:
+        return replace(self, rounds=new) if self.rounds == old else self
 
 
 @dataclass(frozen=True)
-class Carried(RoundLeaf):
+class Carried(OfLoop):
     """A value at the start of a round."""
 
     name: str
     per_example: bool
+    shape: Shape
+    kind: Kind
 
     def is_batched(self, args: Sequence[Node]) -> bool:
         return self.per_example
 
+    def leaf(self) -> Node:
+        return Node(self, (), self.shape, self.kind, self.name)
+
 
 @dataclass(frozen=True)
-class Iteration(RoundLeaf):
-    """The round's number, from 0. It counts as per-example, so that rows can run their loops apart."""
+class RoundNumber(Term):
+    rounds: Rounds
 
-    def is_batched(self, args: Sequence[Node]) -> bool:
-        return True
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return 0, self.rounds.count - 1
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return frozenset()
+
+    def __str__(self) -> str:
+        return f"now->{self.rounds.counter}"
+
+
+@dataclass(frozen=True)
+class Item(OfLoop, View):
+    """x[t], in round t."""
+
+    def gradient(self, node: Node, g: Node) -> list[Node]:
+        """For a `grad` within one round. The loop's own gradient stacks the rounds' instead."""
+        numbers = reshape(constant(np.arange(self.rounds.count)), (self.rounds.count, *(1,) * node.rank))
+        return [ew.where(ew.eq(numbers, round_number(self.rounds)), g, 0)]
 
     def numpy(self, node: Node, args: Sequence[Code]) -> Code:
-        return call("np.full", "rows", "iteration", "real")
+        return subscripted(args[0], [self.rounds.counter], node.batched)
+
+    def locate(self, node: Node, at: Sequence[Index], read: ReadIndex) -> list[Index]:
+        return [RoundNumber(self.rounds).index, *at]
+
+
+def item(rounds: Rounds, x: Node) -> Node:
+    assert x.shape[0] == rounds.count
+    return Node(Item(rounds), (x,), x.shape[1:], x.kind)
+
+
+def round_number(rounds: Rounds) -> Node:
+    return item(rounds, constant(np.arange(rounds.count)))
 
 
 @dataclass(frozen=True)
-class Final(Op):
-    """The first of `slots` after the last round. The operands are each slot's first value, and then each one's next."""
+class Result(OfLoop):
+    """What a loop gives. The operands are each slot's first value, each one's next, and any value of a round."""
 
     slots: tuple[Carried, ...]
-    rounds: int
-    differentiable: bool
-    folds = False
+
+    @property
+    def changes_with(self) -> tuple[Rounds, ...]:
+        return ()
+
+    @property
+    def ends(self) -> Rounds:
+        return self.rounds
+
+    def moved(self, old: Rounds, new: Rounds) -> Self:
+        return replace(super().moved(old, new), slots=tuple(slot.moved(old, new) for slot in self.slots))
+
+    def is_batched(self, args: Sequence[Node]) -> bool:
+        return args[-1].batched
+
+
+class Final(Result):
+    """The first slot, after the last round."""
 
     def is_batched(self, args: Sequence[Node]) -> bool:
         return self.slots[0].per_example
 
 
-Values = Mapping[str, Node]
+class Yielded(Result):
+    """The last operand in each round, along a new first axis."""
 
 
-def repeat(
-    loop: int,
-    rounds: int,
-    first: Values,
-    step: Callable[[Values], Values],
-    per_example: bool,
-    differentiable: bool = False,
-) -> dict[str, Node]:
-    """Each value after so many rounds. Each result carries only what it needs, so the unused ones cost nothing."""
-    if rounds == 0:
-        return dict(first)
-    slots = {name: Carried(loop, name, per_example) for name in first}
-    leaves = {name: Node(slots[name], (), value.shape, value.kind, name) for name, value in first.items()}
-    following = step(leaves)
-    for name, leaf in leaves.items():
-        assert following[name].shape == leaf.shape and leaf.kind.name in (following[name].kind.name, "real"), name
-    reads = {
-        name: [
-            node.op.name for node in topological([value]) if node.op in slots.values() and isinstance(node.op, Carried)
-        ]
-        for name, value in following.items()
-    }
-    results = {}
-    for name, leaf in leaves.items():
-        needed = [name]
-        for other in needed:
-            needed += [read for read in reads[other] if read not in needed]
-        op = Final(tuple(slots[other] for other in needed), rounds, differentiable)
-        operands = (*(first[other] for other in needed), *(following[other] for other in needed))
-        results[name] = Node(op, operands, leaf.shape, leaf.kind)
-    return results
+class Summed(Result):
+    """The sum of the last operand over the rounds. Hoisting makes it a sum or a product after the loop."""
+
+
+def operands(node: Node) -> Sequence[Node]:
+    """Seen from outside any loop that the node ends: what that loop reads."""
+    if (rounds := node.op.ends) is None:
+        return node.args
+    return [each for each in _reached(rounds, node.args) if rounds not in each.loops]
+
+
+def _reached(rounds: Rounds, roots: Iterable[Node]) -> list[Node]:
+    return topological(roots, operands=lambda node: operands(node) if rounds in node.loops else ())
+
+
+def body_of(rounds: Rounds, roots: Iterable[Node]) -> list[Node]:
+    """What each round computes of these. Of a loop within, it has only the results."""
+    return [node for node in _reached(rounds, roots) if rounds in node.loops]
+
+
+def changed_within(
+    rounds: Rounds, roots: Sequence[Node], changes: Mapping[Node, Node], new: Rounds | None = None
+) -> list[Node]:
+    """The roots with some values of a round replaced, and the others perhaps moved to a new loop."""
+    done = dict(changes)
+    for node in topological(roots, skip=changes, operands=lambda node: node.args if rounds in node.loops else ()):
+        args = tuple(done.get(arg, arg) for arg in node.args)
+        if rounds in node.loops and (new or args != node.args):
+            done[node] = replace(node, op=node.op.moved(rounds, new or rounds), args=args)
+    return [done.get(root, root) for root in roots]
 
 
 @dataclass(eq=False)
-class Loop:
-    rounds: int
+class Recurrence:
+    """How a loop's values start and go on. Each result that is made from it carries only those that it needs."""
+
+    rounds: Rounds
     first: dict[Carried, Node] = field(default_factory=dict)
     following: dict[Carried, Node] = field(default_factory=dict)
-    body: dict[Node, None] = field(default_factory=dict)  # in order
+
+    @staticmethod
+    def of(result: Node) -> Recurrence:
+        assert isinstance(op := result.op, Result)
+        first, following = (dict(zip(op.slots, result.args[start:], strict=False)) for start in (0, len(op.slots)))
+        return Recurrence(op.rounds, first, following)
+
+    def final(self, slot: Carried) -> Node:
+        return self._result(Final, [slot], (), slot.shape, slot.kind)
+
+    def yielded(self, value: Node) -> Node:
+        return self._result(Yielded, self._read_by(value), (value,), (self.rounds.count, *value.shape), value.kind)
+
+    def summed(self, value: Node) -> Node:
+        return self._result(Summed, self._read_by(value), (value,), value.shape, REAL)
+
+    def remade(self, result: Node) -> Node:
+        """Without the slots that it no longer needs."""
+        if isinstance(result.op, Final):
+            return self.final(result.op.slots[0])
+        return (self.yielded if isinstance(result.op, Yielded) else self.summed)(result.args[-1])
+
+    def _read_by(self, value: Node) -> list[Carried]:
+        leaves = (node.op for node in body_of(self.rounds, [value]))
+        return list(dict.fromkeys(op for op in leaves if isinstance(op, Carried) and op.rounds == self.rounds))
+
+    def _result(self, op: type[Result], slots: list[Carried], value: Sequence[Node], shape: Shape, kind: Kind) -> Node:
+        for slot in slots:
+            slots += [read for read in self._read_by(self.following[slot]) if read not in slots]
+        args = (*(self.first[slot] for slot in slots), *(self.following[slot] for slot in slots), *value)
+        return Node(op(self.rounds, tuple(slots)), args, shape, kind)
+
+
+Values = Mapping[str, Node]
+
+
+def repeat(rounds: Rounds, first: Values, step: Callable[[Values], Values], per_example: bool) -> dict[str, Node]:
+    """Each value after all the rounds."""
+    if rounds.count == 0:
+        return dict(first)
+    slots = {name: Carried(rounds, name, per_example, value.shape, value.kind) for name, value in first.items()}
+    following = step({name: slot.leaf() for name, slot in slots.items()})
+    for name, slot in slots.items():
+        assert following[name].shape == slot.shape and slot.kind.name in (following[name].kind.name, "real"), name
+    loop = Recurrence(rounds, *({slot: part[name] for name, slot in slots.items()} for part in (first, following)))
+    return {name: loop.final(slot) for name, slot in slots.items()}
+
+
+@dataclass(eq=False)
+class Loop(Recurrence):
+    """The results that one run through the rounds gives."""
+
+    results: list[Node] = field(default_factory=list)
+    reads: dict[Node, None] = field(default_factory=dict)  # from outside
+    outer: Loop | None = None
+
+    @property
+    def yields(self) -> list[Node]:
+        return [result for result in self.results if not isinstance(result.op, Final)]
+
+    @property
+    def each_round(self) -> list[Node]:
+        """What a round must leave behind."""
+        return [*self.following.values(), *(result.args[-1] for result in self.yields)]
+
+    @cached_property
+    def body(self) -> Loops:
+        return Loops(self.each_round, self)
 
     @property
     def invariants(self) -> list[Node]:
         """What the rounds read from outside."""
-        read = [*(arg for node in self.body for arg in node.args), *self.following.values()]
-        return [node for node in dict.fromkeys(read) if node not in self.body]
+        return [node for node in _reached(self.rounds, self.each_round) if self.rounds not in node.loops]
+
+    @property
+    def nest(self) -> tuple[Loop, ...]:
+        """The loops around it, outermost first, and itself."""
+        return (*self.outer.nest, self) if self.outer else (self,)
+
+    def agrees_with(self, other: Recurrence) -> bool:
+        common = self.first.keys() & other.first.keys()
+        same = (self.first[s] is other.first[s] and self.following[s] is other.following[s] for s in common)
+        return self.rounds == other.rounds and all(same)
 
 
 class Loops:
-    """The loops in a graph, and an order of its other nodes that has each loop's results after all that it reads."""
+    """A graph, or one loop's body, with the loops that stand directly in it. It lists its nodes, operands first."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        self.inside: dict[Node, int] = {}
-        self.loops: dict[int, Loop] = {}
-        for node in nodes:
-            if isinstance(node.op, Final):
-                slots = node.op.slots
-                loop = self.loops.setdefault(slots[0].loop, Loop(node.op.rounds))
-                loop.first |= zip(slots, node.args, strict=False)
-                loop.following |= zip(slots, node.args[len(slots) :], strict=True)
-            else:
-                found = [node.op.changes_with, *(self.inside.get(arg) for arg in node.args)]
-                for number in (number for number in found if number is not None):
-                    self.inside[node] = number
-        for node, number in self.inside.items():
-            self.loops[number].body[node] = None
+    def __init__(self, roots: Iterable[Node], within: Loop | None = None, skip: Container[Node] = ()) -> None:
+        self.within, self.skip, self.roots = within, skip, list(roots)
+        self.loops: list[Loop] = []
+        self._ending: dict[Node, Loop] = {}
+        self.nodes = self.order(self.roots)
+        for node in self.nodes:
+            if node.op.ends:
+                self._gather(node)
+        if self.loops:
+            self.nodes = self.order(self.roots)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
 
     def ending_in(self, node: Node) -> Loop | None:
-        return self.loops[node.op.slots[0].loop] if isinstance(node.op, Final) else None
+        return self._ending.get(node)
 
-    def outer_order(self, roots: Iterable[Node]) -> list[Node]:
-        def operands(node: Node) -> Sequence[Node]:
-            loop = self.ending_in(node)
-            return [*loop.invariants, *loop.first.values()] if loop else node.args
+    def operands(self, node: Node) -> Sequence[Node]:
+        """A loop's result comes after all that any round reads."""
+        if not self._has(node):
+            return ()
+        return list(loop.reads) if (loop := self._ending.get(node)) else operands(node)
 
-        return topological((root for root in roots if root not in self.inside), operands=operands)
+    def order(self, roots: Iterable[Node]) -> list[Node]:
+        return list(filter(self._has, topological(roots, self.skip, self.operands)))
+
+    @property
+    def at_any_depth(self) -> list[Loop]:
+        return [each for loop in self.loops for each in (loop, *loop.body.at_any_depth)]
+
+    def _has(self, node: Node) -> bool:
+        return self.within is None or self.within.rounds in node.loops
+
+    def _gather(self, result: Node) -> None:
+        """Substitution may leave copies of a loop that differ, or of which one reads another. They stay apart."""
+        own, reads = Recurrence.of(result), operands(result)
+        alike = [loop for loop in self.loops if loop.agrees_with(own)]
+        before = {self._ending.get(node) for node in self.order(reads)} if alike else set()
+        loop = next((loop for loop in alike if loop not in before), None)
+        if loop is None:
+            self.loops.append(loop := Loop(own.rounds, outer=self.within))
+        loop.first |= own.first
+        loop.following |= own.following
+        loop.results.append(result)
+        loop.reads |= dict.fromkeys([*(node for node in reads if node not in own.first.values()), *reads])
+        self._ending[result] = loop

@@ -39,6 +39,21 @@ def type_text(kind: Kind, shape: Shape) -> str:
     return f"{kind}{list(shape) if shape else ''}"
 
 
+@dataclass(frozen=True)
+class Rounds:
+    """One loop. Round t reads and writes place t of its arrays, whichever way it goes through them."""
+
+    name: str
+    count: int
+    backwards: bool = False
+    depth: int = 0  # the loops around it, once `number_loops` has run
+
+    @property
+    def counter(self) -> str:
+        """What generated code calls t."""
+        return f"iteration{self.depth + 1 if self.depth else ''}"
+
+
 class Op:
     """A primitive with its attributes. Equal primitives applied to the same nodes give the same value."""
 
@@ -49,9 +64,18 @@ class Op:
     folds: ClassVar[bool] = True
 
     @property
-    def changes_with(self) -> int | None:
-        """The loop in each of whose rounds it is computed anew, whatever its operands."""
+    def changes_with(self) -> tuple[Rounds, ...]:
+        """The loops in each of whose rounds it is computed anew, whatever its operands."""
+        return ()
+
+    @property
+    def ends(self) -> Rounds | None:
+        """The loop that it is a result of."""
         return None
+
+    def moved(self, old: Rounds, new: Rounds) -> Op:
+        """The same primitive, in another loop."""
+        return self
 
     def is_batched(self, args: Sequence[Node]) -> bool:
         return any(arg.batched for arg in args)
@@ -82,6 +106,7 @@ class GraphTooLarge(Exception):
     """More nodes were built than `building_at_most` allows."""
 
 
+_NO_LOOPS = frozenset[Rounds]()
 _ROOM: ContextVar[Iterator[int] | None] = ContextVar("room", default=None)
 
 
@@ -109,6 +134,7 @@ class Node:
     kind: Kind = REAL
     batched: bool = field(init=False)
     fixed: bool = field(init=False)  # made of constants alone
+    loops: frozenset[Rounds] = field(init=False)  # in each of whose rounds it has another value
     name: str | None = None  # a value that generated code shows on a line of its own
     hint: str | None = None  # what to call it if it needs a name for another reason
     origin: Origin | None = None
@@ -117,7 +143,12 @@ class Node:
         if (room := _ROOM.get()) and not next(room, 0):
             raise GraphTooLarge
         self.batched = self.op.is_batched(self.args)
-        self.fixed = all(arg.fixed for arg in self.args) if self.args else self.op.is_constant
+        self.loops = _NO_LOOPS
+        for more in (self.op.changes_with, *(arg.loops for arg in self.args)):
+            if more:
+                self.loops = self.loops.union(more) - {self.op.ends}
+        is_fixed = all(arg.fixed for arg in self.args) if self.args else self.op.is_constant
+        self.fixed = is_fixed and not (self.loops or self.op.ends)
 
     @property
     def size(self) -> int:

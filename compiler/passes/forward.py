@@ -14,10 +14,13 @@ from backpass.compiler.ir.program import Program
 from backpass.compiler.ir.reductions import Derivative, Watch
 from backpass.compiler.passes.differentiate import differentiate
 from backpass.compiler.passes.fold import fold_small
+from backpass.compiler.passes.hoist import HOIST
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import TIDY, neutral_elements
 from backpass.compiler.passes.stabilise import STABILISE
-from backpass.compiler.passes.unroll import unroll_differentiable
+
+# Together, so that a softmax in a loop meets the logarithm that is taken of it outside.
+FORMS = (*HOIST, *STABILISE)
 
 
 def watched_values(program: Program) -> dict[Node, Op]:
@@ -39,13 +42,12 @@ class Forward:
         """Switches that are not given are off, and only training has `chains`."""
         self.switches, self.queries = switches, Queries(chains)
         self.has_real_units = any(g.kind == REAL for energy in program.energies.values() for g in energy.groups)
-        self.passes = [Rewriter(self._set_switch, _without_identity, neutral_elements, *STABILISE, wrap=watched)]
+        self.passes = [Rewriter(self._set_switch, _without_identity, neutral_elements, *FORMS, wrap=watched)]
         if program.energies:
-            loops = [unroll_differentiable] if chains or watched else []
-            self.passes += [Rewriter(self.queries), Rewriter(*loops, *STABILISE)]
+            self.passes += [Rewriter(self.queries), Rewriter(*FORMS)]
         if watched:
             # With the watches gone, formulas that ran through one can be made stable too.
-            self.passes += [Rewriter(_derivative), Rewriter(_without_watch, *STABILISE)]
+            self.passes += [Rewriter(_derivative), Rewriter(_without_watch, *FORMS)]
         self.passes.append(Rewriter(fold_small, *TIDY))
 
     def __call__(self, node: Node) -> Node:

@@ -6,6 +6,7 @@ import numpy as np
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Constant, Counter, Uniform, scalar_of
+from backpass.compiler.ir.loops import Final, Yielded
 from backpass.compiler.ir.movement import (
     Concat,
     Spread,
@@ -51,7 +52,7 @@ def _may_vanish(node: Node, depth: int = 4) -> bool:
             return False
         case Node(ew.sqrt | ew.mul | ew.neg, factors) if depth:
             return any(_may_vanish(factor, depth - 1) for factor in factors)
-        case Node(View(), [x, *_]) if depth:
+        case Node(View(), [x, *_]) | Node(Yielded(), [*_, x]) if depth:
             return _may_vanish(x, depth - 1)
     return True
 
@@ -125,6 +126,10 @@ class Guards:
                 return Size.SMALL if peak < 1e4 else Size.FINITE if peak < 1e38 else Size.ANY
             case _ if node.kind == BINARY:
                 return Size.SMALL
+            case Yielded():
+                return sizes[-1]
+            case Final(slots=slots):
+                return sizes[len(slots)]
             case _ if not sizes or isinstance(node.op, Contract):
                 return Size.FINITE
             case ew.sigmoid | ew.tanh | ew.erf | ew.sin | ew.cos | ew.sign | Softmax(log=False):

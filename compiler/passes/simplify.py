@@ -14,6 +14,7 @@ from backpass.compiler.ir.movement import (
     Spread,
     Transpose,
     View,
+    concat,
     reshape,
     transpose,
 )
@@ -25,6 +26,7 @@ from backpass.compiler.passes.guards import Guards
 from backpass.compiler.passes.rewrite import Rewriter, Rule
 
 LONGEST_ONE_HOT = 64  # past this, counting classes beats adding vectors up
+MOST_PARTS = 8
 
 
 def neutral_elements(node: Node) -> Node | None:
@@ -153,6 +155,24 @@ def sum_of_one_hot(node: Node) -> Node | None:
     return None
 
 
+def parts_side_by_side(node: Node) -> Node | None:
+    """The gradients of slices that together make up an array, such as a cell's gates, need no adding."""
+    terms, parts = [node] * (node.op is ew.add), list[tuple[Spread, Node]]()
+    while terms and len(parts) + len(terms) <= MOST_PARTS:
+        if (term := terms.pop()).op is ew.add:
+            terms += term.args
+        elif isinstance(term.op, Spread) and term.shape == node.shape:
+            parts.append((term.op, term.args[0]))
+        else:
+            return None
+    if terms or len({(op.axis, op.picked.step) for op, _ in parts}) != 1:
+        return None
+    parts.sort(key=lambda part: part[0].picked.start)
+    axis, step = parts[0][0].axis, parts[0][0].picked.step
+    is_whole = [0, *(op.picked.stop for op, _ in parts)] == [*(op.picked.start for op, _ in parts), node.shape[axis]]
+    return concat([x for _, x in parts], axis) if is_whole and step == 1 else None
+
+
 def mean_inside_product(node: Node) -> Node | None:
     """Never makes one example's gradient of a weight: the product or the scatter takes the batch's mean itself."""
     match node:
@@ -229,5 +249,5 @@ def simplifier() -> Callable[[Node], Node]:
     """For graphs that will not be differentiated again."""
     algebra = (fold_small, *TIDY, signs, merged_factors, fewer_views, sum_of_one_hot, scalar_products)
     first = Rewriter(*algebra, slope_of_cross_entropy, mean_inside_product, after_differentiation, Guards())
-    second = Rewriter(reversed_differences)
+    second = Rewriter(reversed_differences, parts_side_by_side)
     return lambda node: second(first(node))

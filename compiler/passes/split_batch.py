@@ -13,10 +13,13 @@ from backpass.compiler.ir.movement import Reshape, Slice, Transpose, concat, res
 from backpass.compiler.ir.node import Node, stamp, topological, users_of
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import BatchMean
+from backpass.compiler.passes.hoist import HOIST
+from backpass.compiler.passes.rewrite import Rewriter
 
 
 def split_batch(step: Routine, ranks: int) -> Routine:
     """For a step that is not yet simplified, in which no product or scatter has taken over a mean."""
+    step = step.rewritten(Rewriter(*HOIST))  # so that no gradient is exchanged in each round
     nodes = topological(step.roots)
     partial, new = _partial_means(nodes, set(step.roots)), dict[Node, Node]()
     own_rows, all_rows = counter("own_rows"), counter("all_rows")
@@ -58,7 +61,7 @@ def pack_exchanges(routine: Routine) -> Routine:
     rounds: dict[int, list[Node]] = {}
     for node in topological(routine.roots):
         waits[node] = max((waits[arg] + isinstance(arg.op, Exchange) for arg in node.args), default=0)
-        if isinstance(node.op, Exchange):
+        if isinstance(node.op, Exchange) and not node.loops:
             rounds.setdefault(waits[node], []).append(node)
     new: dict[Node, Node] = {}
 

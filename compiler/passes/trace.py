@@ -5,23 +5,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from backpass.compiler.ir import elementwise as ew
-from backpass.compiler.ir.loops import Final, Loops
+from backpass.compiler.ir.loops import operands
 from backpass.compiler.ir.node import BINARY, topological
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import reduce
 from backpass.compiler.passes.assemble import Derived
-from backpass.compiler.passes.simplify import simplifier
+from backpass.compiler.passes.simplify_routine import simplify_routine
 
 SECTION_WORDS = {"forward": "the value", "backward": "the gradient", "update": "the update"}
 
 
 class Trace:
     def __init__(self, derived: Derived, stage: int) -> None:
-        step = derived.stages[stage].step.rewritten(simplifier())
+        step = simplify_routine(derived.stages[stage].step)
         self.results = [step.means["loss"], *step.writes.values()]
-        nodes = topological(self.results)
-        self.loops = Loops(nodes)
-        watched = (node for node in nodes if node not in self.loops.inside and node.kind != BINARY)
+        watched = (node for node in topological(self.results) if not node.loops and node.kind != BINARY)
         self.labels = {node: str(number) for number, node in enumerate(watched)}
         flags = {
             label: reduce("max", ew.eq(ew.lt(ew.absolute(node), math.inf), 0)) for node, label in self.labels.items()
@@ -44,11 +42,8 @@ class Trace:
         node, blamed = None, [result for result in self.results if result in bad]
         while blamed:
             node = blamed[0]
-            loop = self.loops.ending_in(node) if isinstance(node.op, Final) else None
-            operands = [*loop.invariants, *loop.first.values()] if loop else node.args
-            blamed = [operand for operand in operands if operand in bad and operand.args] or [
-                operand for operand in operands if operand in bad and not operand.fixed
-            ]
+            suspects = [operand for operand in operands(node) if operand in bad]
+            blamed = [each for each in suspects if each.args] or [each for each in suspects if not each.fixed]
         if node is None or node.origin is None:
             return ""
         return node.origin.span.render(

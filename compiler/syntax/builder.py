@@ -14,6 +14,7 @@ DECLARATIONS = ("const", "input", "param", "state", "output", "metric")
 MISPLACED = {
     "if": "'if' needs a condition, as in if n > 1 { ... }",
     "else": "'else' stands only after the '}' of an 'if', and before '{' or 'if'",
+    "scan": "'scan' needs a name and an array, as in scan x in xs { ... }",
     "elif": "there is no 'elif'; write 'else if'",
 }
 
@@ -92,6 +93,13 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def loop(self, meta: Meta, children: list[Any]) -> tree.Loop:
         variable, values, body = children
         return tree.Loop(self._span(meta), self._name(variable), values, body)
+
+    def scan(self, meta: Meta, children: list[Any]) -> tree.Scan:
+        *names, values, body = children
+        return tree.Scan(self._span(meta), [self._name(name) for name in names], values, body)
+
+    def yielding(self, meta: Meta, children: list[Any]) -> tree.Yield:
+        return tree.Yield(self._span(meta), children[0])
 
     def branch(self, meta: Meta, children: list[Any]) -> tree.Branch:
         condition, body, otherwise = children

@@ -7,7 +7,7 @@ from lark import Token
 
 EXPRESSION_STARTS = {"NAME", "NUMBER", "STRING", "LPAR", "LSQB", "PLUS", "MINUS", "NOT"}
 #: Each is a keyword where a statement may start and an expression follows. Its terminal is declared in the grammar.
-OPENING = {"if": "_IF", "assert": "_ASSERT"}
+OPENING = {"if": "_IF", "scan": "_SCAN", "yield": "_YIELD", "assert": "_ASSERT"}
 BEFORE_STATEMENT = {"_NEWLINE", "LBRACE", "_ELSE"}
 
 

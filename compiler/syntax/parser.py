@@ -141,6 +141,8 @@ def _explain(text: str, error: UnexpectedToken) -> _Rejected:
         return _at(token, f"unexpected '{token}'; is an operator or a comma missing before it?")
     if token == "=" and "COMPARE" in expected:
         return _at(token, "unexpected '='; write '==' to compare")
+    if token == "}" and "TILDE" in expected:
+        return _at(token, "unexpected '}'; expected '=' and a value")
     if "LBRACE" in expected and "EQUALS" not in expected:
         return _at(token, f"unexpected '{token}'; expected '{{'")
     return _at(token, f"unexpected '{token}'")

@@ -138,6 +138,18 @@ class Loop(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Scan(Statement):
+    names: list[Name]
+    values: list[Expression]
+    body: list[Statement]
+
+
+@dataclass(frozen=True, eq=False)
+class Yield(Statement):
+    binding: Declaration
+
+
+@dataclass(frozen=True, eq=False)
 class Branch(Statement):
     condition: Expression
     body: list[Statement]
@@ -172,14 +184,18 @@ def tree_text(item: object, depth: int = 0) -> str:
     return f"{indent}{type(item).__name__}\n" + tree_text(list(vars(item).values()), depth + 1)
 
 
-def bound_names(statements: list[Statement]) -> Iterator[Name]:
-    """The names that these statements may give a value."""
+def bound_names(statements: list[Statement], with_yields: bool = True) -> Iterator[Name]:
+    """The names that these statements may give a value. What a scan among them yields counts in any case."""
     for statement in statements:
         match statement:
             case Loop():
+                yield from bound_names(statement.body, with_yields)
+            case Scan():
                 yield from bound_names(statement.body)
+            case Yield() if with_yields:
+                yield statement.binding.name
             case Branch():
-                yield from bound_names(statement.body + statement.otherwise)
+                yield from bound_names(statement.body + statement.otherwise, with_yields)
             case Unpacking():
                 yield from statement.names
             case Declaration() | Energy() | Function():

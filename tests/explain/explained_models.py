@@ -49,6 +49,12 @@ h = h0[1] + W @ [2, 2, 2, 2]
 for t in range(3) { h = tanh(W @ h + x[t] / 255) }
 output z = h[3] + x[:, 2][0] / 255"""
     + TRAIN.format("z^2", ""),
+    "cells": """input x: real[4, 3]
+h: real[2] = 0
+c = h
+scan row in gru(x / 255, 3, reverse = true) { h, c = lstm_cell(dropout(row), h, c) }
+output z = sum(h)"""
+    + TRAIN.format("(z - 1)^2", ""),
     "clashing_names": """input t1: real[2]
 input é: real
 param d_θ: real[2] ~ normal(0, 1)

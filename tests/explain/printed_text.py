@@ -7,6 +7,11 @@ import re
 import numpy as np
 
 NAME = r"""(?<![\w.])[^\W\d][\w.]*'?(?![\w.'(]| = |[,\w]*(->\w*)?")"""
+EQUATION = r"(yield )?(\w+\(.*?\)|[^\s:]+)(?:: [^~]+)? [=~] (.*)"
+
+
+def _parsed(formula):
+    return ast.parse(re.sub(NAME, lambda name: f'value("{name[0]}")', formula).replace("^", "**"), mode="eval").body
 
 
 def _reduction(function):
@@ -79,23 +84,35 @@ class Reader:
     def read(self, text):
         lines = [line.partition("#")[0].strip() for line in text.splitlines()]
         draws = dict(zip((n for n, line in enumerate(lines) if " ~ " in line), self.draws, strict=True))
-        position, body, rounds, iteration = 0, 0, 0, 0
-        while position < len(lines):
-            line = lines[position]
-            if loop := re.fullmatch(r"repeat (?:once|(\d+) times) \{", line):
-                body, rounds, iteration = position, int(loop[1] or 1), 0
-            elif line == "}":
-                iteration = (iteration + 1) % rounds
-                position = body if iteration else position
-            elif line:
-                left, right = re.fullmatch(r"(\w+\(.*?\)|[^\s:]+)(?:: [^~]+)? [=~] (.*)", line).groups()
-                python = re.sub(NAME, lambda name: f'value("{name[0]}")', right).replace("^", "**")
-                tree = ast.parse(python, mode="eval").body
-                values = self._draw(tree, draws[position], iteration) if position in draws else self._each(tree)
-                for row, value in zip(self.rows, values, strict=True):
-                    row[left] = np.asarray(value, float)
-            position += 1
+        self._block(lines, draws, 0, 0)
         return self
+
+    def _block(self, lines, draws, position, iteration):
+        """Runs up to a `}`, and gives that line's position and what has been yielded."""
+        yielded = {}
+        while position < len(lines) and (line := lines[position]) != "}":
+            if loop := re.fullmatch(r"scan (.*) in (.*) \{", line):
+                arrays, records = [self._each(tree) for tree in _parsed(f"[{loop[2]}]").elts], []
+                for number in range(count := len(arrays[0][0])):
+                    for name, array in zip(loop[1].split(", "), arrays, strict=True):
+                        self._assign(name, [each[number] for each in array])
+                    end, record = self._block(lines, draws, position + 1, iteration * count + number)
+                    records.append(record)
+                for name in record:
+                    self._assign(name, np.swapaxes([each[name] for each in records], 0, 1))
+                position = end
+            elif line:
+                is_yield, left, right = re.fullmatch(EQUATION, line).groups()
+                tree = _parsed(right)
+                values = self._draw(tree, draws[position], iteration) if position in draws else self._each(tree)
+                self._assign(left, values)
+                yielded |= {left: values} if is_yield else {}
+            position += 1
+        return position, yielded
+
+    def _assign(self, name, values):
+        for row, value in zip(self.rows, values, strict=True):
+            row[name] = np.asarray(value, float)
 
     def __getitem__(self, name):
         return np.array([row[name] for row in self.rows])

@@ -166,7 +166,7 @@ def test_an_rbm_has_its_conditionals_and_two_phases(build_reference):
         "E(v, h) = -(h @ W @ v + a @ v + b @ h)",
         "p(h = 1 | v) = sigmoid(W @ v + b)",
         "h ~ bernoulli(p_h)",
-        "repeat 2 times {",
+        "scan _ in range(2) {",
         "d_W = outer(p_h_model, v) - outer(p_h, ink)",
     } <= set(equations_in(text))
     assert text.index("Positive phase") < text.index("p_h = ") < text.index("The chain") < text.index("Negative phase")
@@ -223,3 +223,27 @@ def test_stable_forms_print_as_equations_that_hold(build_reference):
     )
     assert "unit" not in model.explain()
     check_text(model, random_data(model.inputs, ROWS))
+
+
+def test_backpropagation_through_time_is_a_scan_backwards(build_reference):
+    source = """input xs: real[8, 3]
+    param W: real[4, 4] ~ normal(0, 1)
+    param U: real[4, 3] ~ normal(0, 1)
+    h: real[4] = 0
+    scan x in xs {
+      h = tanh(W @ h + U @ x)
+      yield states = h
+    }
+    train { minimize sum(states^2) }"""
+    documented = (EXAMPLES.parent / "docs/explain.md").read_text().partition("## Scans")[2].split("```")[1]
+    assert "\n".join(equations_in(documented)[1:]) in "\n".join(equations_in(build_reference(source).explain()))
+
+
+@pytest.mark.parametrize("names", [("cell", "swap", "nested"), ("shared", "numbers", "length 1", "grad twice")])
+def test_the_text_of_scans(names, build_reference, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES.parent / "tests/sequences")
+    from scanned_models import model_of
+
+    model = build_reference(model_of(*names), dtype="float64")
+    check_text(model, random_data(model.inputs, ROWS))
+    check_language(model)

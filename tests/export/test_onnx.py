@@ -22,8 +22,9 @@ WITH_OUTPUTS = [path for path in sorted(EXAMPLES.glob("*.nn")) if "\noutput " in
 
 
 def test_each_primitive_has_a_rule():
-    abstract = {Op, movement.View, movement.MaskedView, movement.Indexed, loops.RoundLeaf, elementwise.Elementwise}
-    gone_by_then = {leaves.Blank, energy.Group, energy.Query, reductions.Derivative, reductions.Watch}
+    abstract = {Op, movement.View, movement.MaskedView, movement.Indexed, elementwise.Elementwise}
+    abstract |= {loops.OfLoop, loops.Result}
+    gone_by_then = {leaves.Blank, energy.Group, energy.Query, reductions.Derivative, reductions.Watch, loops.Summed}
     gone_by_then |= {elementwise.identity, elementwise.stop_gradient, elementwise.settled}
     gone_by_then |= {
         elementwise.floor_divide,

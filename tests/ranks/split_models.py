@@ -26,6 +26,19 @@ MODELS = {
           patience = 5
         }
     """,
+    "recurrent": """
+        input x: real[6]
+        input y: class(3)
+        h: real[4] = 0
+        scan state in gru(x, 3) {
+          h = dropout(rnn_cell(state, h), 0.3)
+          h = h - batch_mean(h) / 2
+        }
+        train {
+          minimize cross_entropy(softmax(dense(h, 3)), y)
+          optimizer = momentum(lr = 0.1)
+        }
+    """,
     "rbm": """
         input x: binary[6]
         param W: real[4, 6] ~ normal(0, 0.5)

@@ -1,16 +1,16 @@
 """Writes one routine as the body of a NumPy function, the way a person would: a line for each value with a name."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from backpass.compiler.diagnostics import Span
 from backpass.compiler.ir.leaves import Constant, Input, Variable
-from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
-from backpass.compiler.ir.movement import Indexed, each_row
+from backpass.compiler.ir.loops import Carried, Final, Loop, Loops, Result
+from backpass.compiler.ir.movement import Indexed, each_row, subscripted
 from backpass.compiler.ir.node import Node, topological, users_of
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.ir.python_code import Code, call
+from backpass.compiler.ir.python_code import Code, call, shape_code
 from backpass.compiler.targets.numpy.long_sums import numpy_form
 from backpass.compiler.targets.numpy.names import Names
 from backpass.compiler.targets.numpy.storage import Storage, typing_of
@@ -37,29 +37,30 @@ class _Writer:
         nodes = topological(routine.roots)
         roots, users = set(routine.roots), users_of(nodes)
         self.names = Names({node: len(users[node]) + (node in roots) for node in nodes})
-        self.loops = Loops(nodes)
+        graph = Loops(routine.roots)
         self.own_line = {node for node in nodes if self._deserves_line(node)}
-        self.own_line |= {node for loop in self.loops.loops.values() for node in loop.invariants if node.args}
-        self.finals = [node for node in nodes if isinstance(node.op, Final)]
-        self.current: Loop | None = None
+        self.own_line |= {node for loop in graph.at_any_depth for node in loop.invariants if node.args or node.shape}
+        self.depth = 0
         self.code: dict[Node, Code] = {}
         self.storage: dict[Node, Storage] = {}
         self.lines: list[str] = []
         self.section = -1
         self.quoted: object = None
         self.sectioned = any(node.origin and node.origin.section == "backward" for node in nodes)
-        for node in self.loops.outer_order(
-            sorted((node for node in nodes if node in self.own_line), key=_place) + nodes
-        ):
-            if loop := self.loops.ending_in(node):
+        lines = (node for node in nodes if node in self.own_line and not node.loops)
+        self._write(graph, graph.order([*sorted(lines, key=_place), *(node for node in nodes if not node.loops)]))
+
+    def _write(self, graph: Loops, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if loop := graph.ending_in(node):
                 self._loop(loop, node)
-            else:
+            elif not isinstance(node.op, Carried):
                 self._visit(node)
 
     def _deserves_line(self, node: Node) -> bool:
         if isinstance(node.op, Constant):
             return bool(node.shape) and self.names.uses_left[node] > 1
-        if isinstance(node.op, Carried | Final):
+        if isinstance(node.op, Carried | Result):
             return True
         is_bookkeeping = isinstance(node.op, Variable) and "/" in node.op.name
         return (bool(node.name) and not is_bookkeeping) or self.names.uses_left[node] > 1
@@ -69,43 +70,54 @@ class _Writer:
         if node in self.own_line:
             self._assign(node)
 
-    def _loop(self, loop: Loop, final: Node) -> None:
-        if final in self.code:
+    def _loop(self, loop: Loop, result: Node) -> None:
+        if result in self.code:
             return
-        finals = {n.op.slots[0]: n for n in self.finals if isinstance(n.op, Final) and self.loops.ending_in(n) is loop}
+        rounds = loop.rounds
+        finals = {node.op.slots[0]: node for node in loop.results if isinstance(node.op, Final)}
         leaves = {node.op: node for node in loop.body if isinstance(node.op, Carried)}
-        self._comment(final)
-        names = {}
-        for slot in (slot for slot in loop.first if slot in leaves):
-            first = self._carried(slot, loop.first[slot])
-            readers = [each for each in finals.values() if isinstance(each.op, Final) and slot in each.op.slots]
+        self._comment(result)
+        names, pinned = {}, self.names.pinned
+        self.names.pinned = {*pinned, *loop.invariants, *loop.first.values()}
+        records = {node: self.names.claim(node, node.name or f"all_{node.hint or 't'}") for node in loop.yields}
+        for node, name in records.items():
+            self._line(f"{name} = np.empty({shape_code(node.shape, node.batched)}, real)")
+        self.names.pinned = {*pinned, *loop.invariants}
+        firsts = {slot: self._carried(slot, first) for slot, first in loop.first.items() if slot in leaves}
+        for slot, first in firsts.items():
+            readers = [each for each in loop.results if isinstance(each.op, Result) and slot in each.op.slots]
             self.names.note_reading([loop.first[slot]] * len(readers), self.own_line)
             names[slot] = self.names.claim(leaves[slot])
             self._line(f"{names[slot]} = {first}", unless=first == names[slot])
             self.code[leaves[slot]], self.storage[leaves[slot]] = Code(names[slot]), Storage.REAL
-        counts = any(not node.args and not isinstance(node.op, Carried) for node in loop.body)
-        self._line(f"for {'iteration' if counts else '_'} in range({loop.rounds}):")
-        self.current, self.names.pinned = loop, set(loop.invariants)
-        for node in loop.body:
-            if not isinstance(node.op, Carried):
-                self._visit(node)
+        counts = records or any(
+            rounds in node.op.changes_with and not isinstance(node.op, Carried) for node in topological(loop.each_round)
+        )
+        numbers = f"reversed(range({rounds.count}))" if rounds.backwards else f"range({rounds.count})"
+        self._line(f"for {rounds.counter if counts else '_'} in {numbers}:")
+        self.depth, start = self.depth + 1, len(self.lines)
+        self._write(loop.body, loop.body)
+        for node, name in records.items():
+            self._line(f"{subscripted(Code(name), [rounds.counter], node.batched)} = {self.code[node.args[-1]]}")
         following = {slot: self._carried(slot, value) for slot, value in loop.following.items()}
-        for slot in following:
-            is_named = following[slot].isidentifier() and loop.following[slot] in loop.body and slot not in names
+        for slot, value in loop.following.items():
+            is_named = following[slot].isidentifier() and value.args and rounds in value.loops and slot not in names
             names[slot] = names.get(slot) or (
                 following[slot] if is_named else self.names.claim(finals[slot], slot.name)
             )
         moved = [slot for slot in following if following[slot] != names[slot]]
         self._line(f"{', '.join(names[s] for s in moved)} = {', '.join(following[s] for s in moved)}", unless=not moved)
-        self.current, self.names.pinned = None, ()
-        for slot, node in finals.items():
-            self.code[node], self.storage[node], self.names.holders[names[slot]] = Code(names[slot]), Storage.REAL, node
+        self._line("pass", unless=len(self.lines) > start)
+        self.depth, self.names.pinned = self.depth - 1, pinned
+        for node in loop.results:
+            name = names[node.op.slots[0]] if isinstance(node.op, Final) else records[node]
+            self.code[node], self.storage[node], self.names.holders[name] = Code(name), Storage.REAL, node
 
     def _carried(self, slot: Carried, value: Node) -> str:
         return (each_row(self.real(value), value) if slot.per_example else self.real(value)).text
 
     def _line(self, text: str, unless: bool = False) -> None:
-        self.lines += [] if unless else ["    " * bool(self.current) + text]
+        self.lines += [] if unless else ["    " * self.depth + text]
 
     def _expression(self, node: Node) -> tuple[Code, Storage]:
         for arg in sorted(node.args, key=lambda arg: -len(self.code[arg].text)):

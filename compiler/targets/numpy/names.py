@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from backpass.base import functions
 from backpass.compiler.ir.node import Node
 
-OURS = ("np", "real", "state", "batch", "clock", "rows", "iteration", "_", "outputs", "means", "writes")
+OURS = ("np", "real", "state", "batch", "clock", "rows", "_", "outputs", "means", "writes")
 TAKEN = {*OURS, *vars(functions), *vars(builtins), *keyword.kwlist}
 
 
@@ -23,7 +23,7 @@ class Names:
 
     def claim(self, node: Node, word: str | None = None) -> str:
         wanted = re.sub(r"[./ ]", "_", word or node.name or node.hint or "t")
-        wanted = name = wanted + "_" * (wanted in TAKEN)
+        wanted = name = wanted + "_" * (wanted in TAKEN or bool(re.fullmatch(r"iteration\d*", wanted)))
         while name in self.holders and not (node.name and not word and self._is_spent(self.holders[name])):
             self._numbers[wanted] = self._numbers.get(wanted, 1) + 1
             name = f"{wanted}{'_' * (wanted != 't')}{self._numbers[wanted]}"

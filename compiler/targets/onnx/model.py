@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from onnx import ModelProto, ValueInfoProto, helper
 
 from backpass.compiler.ir.leaves import Counter, Input, Variable
-from backpass.compiler.ir.loops import Carried, Final, Iteration, Loop, Loops
-from backpass.compiler.ir.node import Node, topological
+from backpass.compiler.ir.loops import Carried, Final, Item, Loop, Loops, Yielded
+from backpass.compiler.ir.node import Node, Rounds
 from backpass.compiler.ir.program import Program, Routine
 from backpass.compiler.passes.divisions import through_fmod
 from backpass.compiler.passes.rewrite import Rewriter
-from backpass.compiler.targets.onnx.graph import INDEX, REAL, ROWS, TRUTH, Graph, Tensor
+from backpass.compiler.targets.onnx.graph import INDEX, REAL, TRUTH, Graph, Tensor
 from backpass.compiler.targets.onnx.rules import apply_rule, row_count
 from backpass.compiler.targets.onnx.windows import with_standard_operators
 
 # The oldest set in which every reduction takes its axes alike, and the file format of its time.
 OPSET, IR_VERSION = 18, 8
 #: The primitives that this module gives a tensor. All others have a rule, or never stand in a prediction.
-LEAVES_AND_LOOPS = (Input, Variable, Counter, Carried, Iteration, Final)
+LEAVES_AND_LOOPS = (Input, Variable, Counter, Carried, Item, Final, Yielded)
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -48,13 +48,15 @@ class _Writer:
         self.inputs = [_port(self.given[name], node.shape, True) for name, node in program.inputs.items()]
         g.counted = next(iter(self.given.values()), None)
         self.weights: dict[str, Tensor] = {}
-        loops, finished = Loops(topological(predict.roots)), dict[Carried, Tensor]()
-        for node in loops.outer_order(predict.roots):
-            if isinstance(node.op, Final):
-                if (slot := node.op.slots[0]) not in finished:
-                    finished |= self._loop(loops.loops[slot.loop])
-                g.tensors[node] = finished[slot]
-            else:
+        self.numbers: dict[Rounds, Tensor] = {}
+        self._write(Loops(predict.roots))
+
+    def _write(self, graph: Loops) -> None:
+        for node in graph:
+            if loop := graph.ending_in(node):
+                if node not in self.graph.tensors:
+                    self._loop(loop)
+            elif not isinstance(node.op, Carried):
                 self._visit(node)
 
     def output(self, name: str, node: Node, labels: NDArray[Any] | None) -> ValueInfoProto:
@@ -79,6 +81,8 @@ class _Writer:
                 g.tensors[node] = self.weights[name]
             case Counter(name):
                 g.tensors[node] = row_count(g) if name == "rows" else g.literal(self.values[f"run/{name}"])
+            case Item(rounds):
+                g.tensors[node] = g.add("Gather", g.tensors[node.args[0]], self.numbers[rounds], axis=int(node.batched))
             case _:
                 g.tensors[node] = apply_rule(g, node)
 
@@ -98,14 +102,14 @@ class _Writer:
             else g.add("Where", missing, g.literal(0, given.type), given, gives=given.type)
         )
 
-    def _loop(self, loop: Loop) -> dict[Carried, Tensor]:
+    def _loop(self, loop: Loop) -> None:
         g, slots = self.graph, list(loop.first)
 
         def carried(slot: Carried, node: Node) -> Tensor:
             return g.each_row(g.real(node), node) if slot.per_example else g.real(node)
 
         def ports(tensors: Mapping[Carried, Tensor]) -> list[ValueInfoProto]:
-            return [_port(tensors[slot], loop.following[slot].shape, slot.per_example) for slot in slots]
+            return [_port(tensors[slot], slot.shape, slot.per_example) for slot in slots]
 
         first = [carried(slot, loop.first[slot]) for slot in slots]
         before, after, last = (
@@ -115,19 +119,26 @@ class _Writer:
             Tensor(g.fresh("loop/round"), INDEX),
             *(Tensor(g.fresh("loop/on"), TRUTH) for _ in "io"),
         )
+        each_round, records = ([Tensor(g.fresh(f"loop/{what}")) for _ in loop.yields] for what in ("round", "rounds"))
+        rounds, values = loop.rounds, [result.args[-1] for result in loop.yields]
         with g.inner() as nodes:
-            for node in loop.body:
-                if isinstance(node.op, Carried):
-                    g.tensors[node] = before[node.op]
-                elif isinstance(node.op, Iteration):
-                    g.tensors[node] = g.add("Expand", number, g.sizes((ROWS,)))
-                else:
-                    self._visit(node)
+            self.numbers[rounds] = (
+                g.add("Sub", g.literal(rounds.count - 1, INDEX), number) if rounds.backwards else number
+            )
+            g.tensors |= {node: before[node.op] for node in loop.body if isinstance(node.op, Carried)}
+            self._write(loop.body)
             copies = [(going, goes_on), *((carried(slot, loop.following[slot]), after[slot]) for slot in slots)]
+            copies += zip(map(g.real, values), each_round, strict=True)
             nodes += [helper.make_node("Identity", [source.name], [copy.name]) for source, copy in copies]
-        body = helper.make_graph(
-            nodes, g.fresh("loop/body"), [_port(number), _port(going), *ports(before)], [_port(goes_on), *ports(after)]
+        given = [_port(tensor, value.shape, value.batched) for tensor, value in zip(each_round, values, strict=True)]
+        taken = [_port(number), _port(going), *ports(before)]
+        body = helper.make_graph(nodes, g.fresh("loop/body"), taken, [_port(goes_on), *ports(after), *given])
+        operands = [g.literal(rounds.count, INDEX).name, "", *(tensor.name for tensor in first)]
+        g.nodes.append(
+            helper.make_node("Loop", operands, [each.name for each in (*last.values(), *records)], body=body)
         )
-        operands = [g.literal(loop.rounds, INDEX).name, "", *(tensor.name for tensor in first)]
-        g.nodes.append(helper.make_node("Loop", operands, [tensor.name for tensor in last.values()], body=body))
-        return last
+        g.tensors |= {node: last[node.op.slots[0]] for node in loop.results if isinstance(node.op, Final)}
+        for node, record in zip(loop.yields, records, strict=True):
+            if rounds.backwards:
+                record = g.add("Slice", record, *(g.ints([bound]) for bound in (-1, -rounds.count - 1, 0, -1)))
+            g.tensors[node] = g.transposed(record, [1, 0, *range(2, node.rank + 1)]) if node.batched else record

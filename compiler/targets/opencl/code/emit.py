@@ -7,7 +7,7 @@ from typing import get_args
 
 from backpass.compiler.ir.leaves import Constant, Uniform, Variable
 from backpass.compiler.ir.movement import resized
-from backpass.compiler.ir.node import Node
+from backpass.compiler.ir.node import Node, Rounds
 from backpass.compiler.targets.module import BackEndCode, kernel_code
 from backpass.compiler.targets.numpy.functions import quotation
 from backpass.compiler.targets.opencl.cpu import code as cpu
@@ -19,6 +19,7 @@ from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.planning.homes import Home
 from backpass.compiler.targets.opencl.planning.plan import Plan, title
 from backpass.compiler.targets.opencl.planning.tasks import Split, Task
+from backpass.compiler.targets.opencl.planning.waves import Repeat
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div, shares
 from backpass.compiler.templating import render
 
@@ -38,8 +39,10 @@ class Run:
     """Functions that are called in turn: once, in each round of a loop, or for each piece of a strip."""
 
     functions: list[Function]
-    rounds: int | None
     pieces: int | None
+    loops: tuple[Rounds, ...]
+    opens: set[Rounds]  # those of them that start here
+    closes: set[Rounds]
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,17 @@ def _function(task: Task, number: int, plan: Plan[object]) -> Function:
 
 
 def _runs(functions: list[Function], plan: Plan[object]) -> list[Run]:
-    within = plan.waves.within_a_wave
-    runs = groupby(functions, lambda each: (each.task.phase.loop in within and each.task.phase.loop, each.task.strip))
-    return [Run(list(run), loop.rounds if loop else None, strip and strip.pieces) for (loop, strip), run in runs]
+    def nest(function: Function) -> tuple[Rounds, ...]:
+        return tuple(loop.rounds for loop in function.task.phase.nest if loop in plan.waves.within_a_wave)
+
+    groups = [(*key, list(run)) for key, run in groupby(functions, lambda each: (nest(each), each.task.strip))]
+    nests = [(), *(loops for loops, _, _ in groups), ()]
+    return [
+        Run(
+            run, strip and strip.pieces, loops, *({each for each in loops if each not in other} for other in neighbours)
+        )
+        for (loops, strip, run), *neighbours in zip(groups, nests, nests[2:], strict=False)
+    ]
 
 
 def _on_a_cpu(wave: list[Function], plan: Plan[object]) -> dict[str, list[Run]]:
@@ -112,11 +123,20 @@ def _launches(waves: list[list[Function]], plan: Plan[object]) -> list[tuple[lis
         return [([("run", plan.team.workers)], plan.waves.per_step)]
     groups = [sum(launch.groups for launch in _on_a_gpu(wave, plan)) for wave in waves]
     each = [(f"wave{number}", max(count, 1)) for number, count in enumerate(groups)]
-    runs, done = [], 0
-    for repeat in plan.waves.repeats:
-        runs += [(each[done : repeat.first], 1), (each[repeat.first : repeat.first + repeat.length], repeat.rounds)]
-        done = repeat.first + repeat.length
-    return [run for run in (*runs, (each[done:], 1)) if run[0]]
+
+    def runs(done: int, end: int, repeats: list[Repeat]) -> list[tuple[list[tuple[str, int]], int]]:
+        found = []
+        for position, repeat in enumerate(repeats):
+            if done <= repeat.first < end:
+                body = runs(repeat.first, repeat.first + repeat.length, repeats[position + 1 :])
+                rounds = (
+                    [(body[0][0], body[0][1] * repeat.rounds.count)] if len(body) == 1 else body * repeat.rounds.count
+                )
+                found += [(each[done : repeat.first], 1), *rounds]
+                done = repeat.first + repeat.length
+        return [run for run in (*found, (each[done:end], 1)) if run[0]]
+
+    return runs(0, len(each), plan.waves.repeats)
 
 
 def _local_elements(wave: list[Task], plan: Plan[object]) -> int:
@@ -136,6 +156,7 @@ def _kernels(plan: Plan[object]) -> dict[str, object]:
         f"{plan.machine.profile.style}_routine.cl.j2",
         plan=plan,
         waves=waves,
+        counters=sorted({loop.rounds.counter for task in plan.waves.tasks for loop in task.phase.nest}),
         shared_out=[(_on_a_gpu if plan.machine.is_gpu else _on_a_cpu)(wave, plan) for wave in waves],
         local_elements=[_local_elements(wave, plan) for wave in plan.waves.waves],
         inputs=[_comment(name) for name in memory.inputs],

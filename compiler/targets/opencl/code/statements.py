@@ -10,7 +10,6 @@ import numpy as np
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import UNBOUNDED, Bound, Index, Symbol, Term, flat_index
 from backpass.compiler.ir.leaves import Counter, Input, Uniform, scalar_of
-from backpass.compiler.ir.loops import Iteration
 from backpass.compiler.targets.opencl.code.lines import Lines
 from backpass.compiler.targets.opencl.lowering.primitives import is_row_major
 from backpass.compiler.targets.opencl.phases.expressions import (
@@ -43,6 +42,11 @@ def c_number(value: float, dtype: str) -> str:
     if not math.isfinite(rounded):
         return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
     return str(rounded) + "f" * (dtype == "float32")
+
+
+def draws_of(op: Uniform) -> str:
+    """The arguments that tell one place's draws, in one round, from all others."""
+    return f"now, {op.site}, {op.round_code('now->') or 0}"
 
 
 class Statements:
@@ -160,13 +164,13 @@ class Statements:
     def element(self, source: Load | Immediate, point: Point) -> str:
         """One number, even among vectors."""
         op = source.node.op
-        if isinstance(op, Counter | Iteration):
-            return f"(real)now->{op.name if isinstance(op, Counter) else 'iteration'}"
+        if isinstance(op, Counter):
+            return f"(real)now->{op.name}"
         if isinstance(source, Immediate):
             return self._literal(scalar_of(source.node) or 0.0)
         position = self.position(source, point)
         if isinstance(op, Uniform):
-            return f"uniform_one(now, {op.site}, {position})"
+            return f"uniform_one({draws_of(op)}, {position})"
         buffer = self.memory.buffer(source.node)
         return (
             f"(real){buffer}[{position}]"

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Bound, Index, flat_index
 from backpass.compiler.ir.leaves import Input, Uniform
-from backpass.compiler.targets.opencl.code.statements import Point, Statements, within
+from backpass.compiler.targets.opencl.code.statements import Point, Statements, draws_of, within
 from backpass.compiler.targets.opencl.lowering.primitives import is_row_major, last_axis, place_of
 from backpass.compiler.targets.opencl.phases.expressions import ROWS, Load
 
@@ -58,7 +58,7 @@ class VectorStatements(Statements):
         if isinstance(node.op, Input):
             vector = self._from_input(load, point)
         elif isinstance(node.op, Uniform):
-            vector = None if start is None else self.let(name, self._drawn(node.op.site, start))
+            vector = None if start is None else self.let(name, self._drawn(draws_of(node.op), start))
         elif start is not None and start.is_multiple_of(self.machine.lanes):
             vector = self._aligned(load, start)
         elif start is not None and self.memory.homes[place_of(node)].is_slid and not any(load.strays):
@@ -133,22 +133,20 @@ class VectorStatements(Statements):
             return self.let(node.name or node.hint, vector)
         return self._gather(node.name or node.hint, self.element(load, point), point, (" && ".join(tests), vector))
 
-    def _drawn(self, site: int, start: Index) -> str:
+    def _drawn(self, site: str, start: Index) -> str:
         """In the loops over a tile, wide vectors make the next few draws together."""
         lanes, width, moving = self.machine.lanes, self.tile_width, start.split("mv")[1]
         scales = {str(term): scale for term, scale in moving.terms}
         fills_tile = set(scales) == set(self.tile_loops) and scales.get("v", lanes) == lanes and not self.branches
         vectors = math.prod(term.bounds[1] + 1 for term, _ in moving.terms)
         if lanes < 8 or not start.is_multiple_of(8):
-            return f"uniform_vector(now, {site}, {start})"
+            return f"uniform_vector({site}, {start})"
         if lanes != 16 or not fills_tile or vectors < DRAWN_AT_ONCE:
-            return f"uniform_blocks(now, {site}, {start})"
+            return f"uniform_blocks({site}, {start})"
         draws, (m, v) = self.code.name("draws"), (name if name in scales else 0 for name in "mv")
         slot = f"({m} * {width} + {v}) % {DRAWN_AT_ONCE}"
         self.code.declare(f"vec {draws}[{DRAWN_AT_ONCE}];")
-        self.code.add(
-            f"if ({slot} == 0) uniform_ahead(now, {site}, {start}, {v}, {width}, {scales.get('m', 0)}, {draws});"
-        )
+        self.code.add(f"if ({slot} == 0) uniform_ahead({site}, {start}, {v}, {width}, {scales.get('m', 0)}, {draws});")
         return f"{draws}[{slot}]"
 
     def _gather(self, name: str | None, element: str, point: Point, shortcut: tuple[str, str] | None = None) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from backpass.compiler.ir.program import Routine
@@ -15,7 +16,7 @@ from backpass.compiler.targets.opencl.phases.phase import Phase
 from backpass.compiler.targets.opencl.planning.memory import allocate
 from backpass.compiler.targets.opencl.planning.plan import Plan
 from backpass.compiler.targets.opencl.planning.tasks import Strip, Task, Team
-from backpass.compiler.targets.opencl.planning.waves import in_waves
+from backpass.compiler.targets.opencl.planning.waves import WITHOUT_WAITING, in_waves
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div
 
 # In one compute unit's cycles.
@@ -130,9 +131,9 @@ class _Placing:
 
 
 def _breaks_in_loops(placed: Mapping[Phase, _Placed]) -> list[Phase]:
-    """Loops that blocks run alone stay inside one launch. If that could wake a watchdog, each spreads one phase."""
-    loops = [[phase for phase in placed if phase.loop is loop] for loop in {phase.loop for phase in placed} if loop]
-    inside = [phases for phases in loops if all(placed[phase].task.split == "blocks" for phase in phases)]
+    """Loops whose parts never meet stay inside one launch. If that could wake a watchdog, each spreads one phase."""
+    loops = [list(phases) for outermost, phases in groupby(placed, lambda phase: phase.nest[:1]) if outermost]
+    inside = [phases for phases in loops if {placed[phase].task.split for phase in phases} in WITHOUT_WAITING]
     if sum(placed[phase].cycles for phases in inside for phase in phases) <= LONGEST_LAUNCH:
         return []
     return [max(phases, key=lambda phase: placed[phase].cycles) for phases in inside]

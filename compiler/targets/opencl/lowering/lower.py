@@ -10,17 +10,18 @@ import numpy as np
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.exchange import Exchange
 from backpass.compiler.ir.leaves import Input, Uniform, Variable, constant, counter, scalar_of
-from backpass.compiler.ir.loops import Final
 from backpass.compiler.ir.movement import OneHot, Scatter, Take, View, reshape, transpose
 from backpass.compiler.ir.node import Node, stamp
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import Contract, Reduce, Softmax, batch_mean, keeping, reduce
+from backpass.compiler.ir.sums import terms_of
 from backpass.compiler.ir.tables import PutRows
 from backpass.compiler.passes.divisions import through_fmod
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import TIDY, mean_inside_product, signs
 from backpass.compiler.targets.opencl.lowering.halos import read_inside_halos
+from backpass.compiler.targets.opencl.lowering.loops import loops_in_memory
 from backpass.compiler.targets.opencl.lowering.norms import joint_norms
 from backpass.compiler.targets.opencl.lowering.prefix_sums import prefix_sums
 from backpass.compiler.targets.opencl.lowering.primitives import Copy, RunningSum, copy
@@ -94,11 +95,12 @@ def selections(node: Node) -> Node | None:
 
 def outer_products(node: Node) -> Node | None:
     """A product that sums nothing is elementwise, and so can be worked out where it is used."""
-    if not isinstance(op := node.op, Contract) or op.over_rows or set(op.left + op.right) != set(op.result):
+    if not isinstance(op := node.op, Contract) or op.over_rows or terms_of(node, 1) > 1:
         return None
 
     def lined_up(x: Node, own: str) -> Node:
-        turned = transpose(x, [own.index(letter) for letter in op.result if letter in own])
+        summed = [axis for axis, letter in enumerate(own) if letter not in op.result]  # each of length 1
+        turned = transpose(x, [own.index(letter) for letter in op.result if letter in own] + summed)
         return reshape(
             turned, [size if letter in own else 1 for letter, size in zip(op.result, node.shape, strict=True)]
         )
@@ -134,14 +136,6 @@ def _over_a_copy(x: Node) -> Node:
     return result
 
 
-def carried_in_memory(node: Node) -> Node | None:
-    if not isinstance(node.op, Final) or isinstance(node.args[0].op, Copy):
-        return None
-    slots = node.op.slots
-    ops = [Copy(slot, before_loop=before) for before in (True, False) for slot in slots]
-    return node.with_args(map(copy, node.args, ops))
-
-
 def exchanged_in_memory(node: Node) -> Node | None:
     return copy(node.args[0], Copy(exchanged=True)) if isinstance(node.op, Exchange) else None
 
@@ -164,10 +158,11 @@ def lower(routine: Routine, dtype: str) -> list[Node]:
     expansions = [exponentials, small_powers, through_fmod, selections, prefix_sums, outer_products]
     expansions += [totals_by_index, test_what_is_kept]
     expand = Rewriter(fold_small, *TIDY, signs, mean_inside_product, partial(joint_norms, dtype), *expansions)
-    finish = Rewriter(reading_ahead(tables), operands_in_memory, carried_in_memory, exchanged_in_memory)
     results = [copy(node, Copy(output=name)) for name, node in routine.outputs.items()]
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
     results += [result for name, mean in routine.means.items() for result in _accumulated(name, mean)]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]
     results = list(map(expand, without_overlap_adds(results)))
-    return list(map(finish, read_inside_halos(joined_sums(results, routine.batch or 1))))
+    results = read_inside_halos(joined_sums(results, routine.batch or 1))
+    finish = Rewriter(reading_ahead(tables), operands_in_memory, loops_in_memory(results), exchanged_in_memory)
+    return list(map(finish, results))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backpass.compiler.ir.leaves import Constant, Input, Uniform, Variable
-from backpass.compiler.ir.loops import Carried, Final
+from backpass.compiler.ir.loops import Carried, Final, OfLoop, Yielded
 from backpass.compiler.ir.movement import Reshape, Scatter
-from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.ir.node import Node, Op, Rounds
 from backpass.compiler.ir.windows import Windows, span
 
 #: What has one piece of memory.
@@ -21,19 +21,30 @@ class RunningSum(Variable):
 
 
 @dataclass(frozen=True)
-class Copy(Op):
-    """Its operand, in memory of its own: a variable's, a carried value's, an output's, or a temporary's."""
+class Record(OfLoop):
+    """All the rounds of a value that a loop yields. Each round writes its own."""
 
-    into: Variable | Carried | None = None
+    number: int
+    per_example: bool
+
+    def is_batched(self, args: Sequence[Node]) -> bool:
+        return self.per_example
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """Its operand, in memory of its own: a variable's, a loop's, an output's, or a temporary's."""
+
+    into: Variable | Carried | Record | None = None
     output: str | None = None
-    before_loop: bool = False
+    within: tuple[Rounds, ...] = ()  # the loops in each of whose rounds it is made again
     exchanged: bool = False  # the host adds it up over the ranks before anything reads it
     for_each_row: bool = False  # even of a value that all rows share
     folds = False
 
     @property
-    def changes_with(self) -> int | None:
-        return self.into.changes_with if self.into and not self.before_loop else None
+    def changes_with(self) -> tuple[Rounds, ...]:
+        return self.within
 
     def is_batched(self, args: Sequence[Node]) -> bool:
         if isinstance(self.into, Carried):
@@ -86,7 +97,7 @@ def is_exchanged(node: Node) -> bool:
     return isinstance(node.op, Copy) and node.op.exchanged
 
 
-def destination(node: Node) -> Variable | Carried | None:
+def destination(node: Node) -> Variable | Carried | Record | None:
     return node.op.into if isinstance(node.op, Copy | ScatterTouched) else None
 
 
@@ -96,7 +107,9 @@ def place_of(node: Node) -> Place:
         return into
     if isinstance(node.op, Final):
         return node.op.slots[0]
-    return node.op if isinstance(node.op, Variable | Constant | Carried) else node
+    if isinstance(node.op, Yielded):
+        return place_of(node.args[-1])
+    return node.op if isinstance(node.op, Variable | Constant | Carried | Record) else node
 
 
 def is_row_major(node: Node) -> bool:

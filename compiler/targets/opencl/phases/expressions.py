@@ -9,7 +9,6 @@ from functools import cached_property
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Bound, Index, Term
 from backpass.compiler.ir.leaves import Constant, Counter
-from backpass.compiler.ir.loops import Iteration
 from backpass.compiler.ir.movement import MaskedView, View, broadcast_indices
 from backpass.compiler.ir.node import Node
 from backpass.compiler.targets.opencl.lowering.primitives import Copy
@@ -30,7 +29,7 @@ def axes_in(indices: Iterable[Index]) -> frozenset[int]:
 
 def is_immediate(node: Node) -> bool:
     """A number that is at hand without a load."""
-    return isinstance(node.op, Counter | Iteration) or (isinstance(node.op, Constant) and not node.shape)
+    return isinstance(node.op, Counter) or (isinstance(node.op, Constant) and not node.shape)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from itertools import groupby
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Variable
-from backpass.compiler.ir.loops import Carried, Final, Loop, Loops
+from backpass.compiler.ir.loops import Carried, Item, Loop, Loops, Result
 from backpass.compiler.ir.movement import Indexed, MaskedView, Reshape, Scatter, View
 from backpass.compiler.ir.node import Node, Op, topological, users_of
 from backpass.compiler.ir.reductions import Contract, Reduce
 from backpass.compiler.targets.opencl.lowering.primitives import (
     Copy,
+    Record,
     copy,
     destination,
     is_exchanged,
@@ -37,19 +38,9 @@ class _Draft:
 
 def fuse(results: list[Node], most_rows: int | None) -> list[Phase]:
     """Phases, in an order in which they can run."""
-    nodes = topological(results)
-    loops = Loops(nodes)
-    grouping = _Grouping(_placed(nodes, loops))
-    for node in loops.outer_order(results):
-        if loop := loops.ending_in(node):
-            grouping.add_loop(loop, node)
-        else:
-            grouping.add(node)
-    drafts: list[_Draft] = []
-    for loop, run in groupby(sorted(grouping.phases, key=lambda draft: draft.order), lambda draft: draft.loop):
-        together = list(run)
-        drafts += _with_safe_writes(together, Carried) if loop else together
-    drafts = _with_safe_writes(drafts, Variable)
+    grouping = _Grouping(_placed(topological(results)))
+    grouping.add_all(Loops(results))
+    drafts = _with_safe_writes(sorted(grouping.phases, key=lambda draft: draft.order), None)
     kept = {node for draft in drafts for node in (*draft.reads, *filter(_is_result, draft.nodes))}
     return [traced(draft.nodes, kept, draft.reads, draft.loop, most_rows) for draft in drafts]
 
@@ -62,7 +53,7 @@ def _domain(node: Node) -> Hashable:
     return node.batched, squeezed(node.shape)
 
 
-def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
+def _placed(nodes: list[Node]) -> set[Node]:
     """The values that belong to one phase. Any other is worked out inside its only user, each element once."""
     users = users_of(nodes)
     repeated: set[Node] = set()
@@ -77,7 +68,7 @@ def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
         if len(users[node]) > 1 or any(
             _rereads(user, node)
             or (user in repeated and user in views)
-            or (user in loops.inside and node not in loops.inside)
+            or (user.loops - node.loops and not (isinstance(user.op, Item) and isinstance(node.op, MaskedView)))
             for user in users[node]
         ):
             repeated.add(node)
@@ -85,7 +76,7 @@ def _placed(nodes: list[Node], loops: Loops) -> set[Node]:
     depth: dict[Node, int] = {}
     for node in nodes:
         depth[node] = 1 + max((depth[arg] for arg in node.args if arg not in placed), default=0)
-        kept_anyway = isinstance(node.op, (*REDUCTIONS, Copy, Final)) or depth[node] > DEEPEST_INLINING
+        kept_anyway = isinstance(node.op, (*REDUCTIONS, Copy, Result)) or depth[node] > DEEPEST_INLINING
         if node.args and (kept_anyway or (node in repeated and node not in views)):
             placed.add(node)
     return placed
@@ -125,15 +116,26 @@ class _Grouping:
         self.loop: Loop | None = None
         self.loop_order: tuple[int, ...] = ()
         self.ends: dict[Loop, _Draft] = {}
+        self.writers: dict[Op | None, _Draft] = {}
 
-    def add_loop(self, loop: Loop, final: Node) -> None:
-        """A loop's phases stay together, after all so far."""
-        if loop not in self.ends:
-            self.loop, self.loop_order = loop, (max(phase.order[0] for phase in self.phases) + 1, len(self.phases))
-            for node in loop.body:
+    def add_all(self, graph: Loops) -> None:
+        for node in graph:
+            if loop := graph.ending_in(node):
+                self.phase_of[node] = self.ends.get(loop) or self._add_loop(loop)
+            else:
                 self.add(node)
-            self.loop, self.loop_order, self.ends[loop] = None, (), self.phases[-1]
-        self.phase_of[final] = self.ends[loop]
+
+    def _add_loop(self, loop: Loop) -> _Draft:
+        """A loop's phases stay together, after all so far."""
+        outer = self.loop_order
+        level = max((phase.order[len(outer)] + 1 for phase in self.phases if self._is_within(phase)), default=0)
+        self.loop, self.loop_order = loop, (*outer, level, len(self.phases))
+        self.add_all(loop.body)
+        self.loop, self.loop_order, self.ends[loop] = loop.outer, outer, self.phases[-1]
+        return self.phases[-1]
+
+    def _is_within(self, phase: _Draft) -> bool:
+        return phase.order[: len(self.loop_order)] == self.loop_order
 
     def add(self, node: Node) -> None:
         if node not in self.placed:
@@ -141,7 +143,7 @@ class _Grouping:
         reads = self._reads(node)
         phase = self._home(node, reads)
         phase.nodes.append(node)
-        self.phase_of[node] = phase
+        self.phase_of[node] = self.writers[destination(node)] = phase
         for source, in_step in reads.items():
             if self.phase_of.get(source) is not phase:
                 phase.reads[source] = in_step and phase.reads.get(source, True)
@@ -161,8 +163,11 @@ class _Grouping:
         return reads
 
     def _home(self, node: Node, reads: dict[Node, bool]) -> _Draft:
+        # A round's old value is recorded where its new one is written.
+        if isinstance(destination(node), Record) and self.loop and node.args[0].op in self.loop.first:
+            return self.writers[node.args[0].op]
         latest = max((self.phase_of[n] for n in reads if n in self.phase_of), key=lambda p: p.order, default=None)
-        latest = None if latest and self.loop and latest.loop is not self.loop else latest
+        latest = None if latest and not self._is_within(latest) else latest
         level = latest.order[len(self.loop_order)] + 1 if latest else 0
         # What reads a sum over the ranks comes after all that can do without it, so one exchange serves many sums.
         rounds = [self.phase_of[n].order[0] // LEVELS_PER_EXCHANGE + 1 for n in reads if is_exchanged(n)]
@@ -172,10 +177,13 @@ class _Grouping:
             return self._new(level)
         # An epilogue: all else that it reads is ready before the latest phase starts.
         open_ended = latest and latest.loop is self.loop and not isinstance(latest.nodes[0].op, Scatter)
-        if latest and open_ended and all(in_step for n, in_step in reads.items() if self.phase_of.get(n) is latest):
+        own = [in_step and not is_exchanged(n) for n, in_step in reads.items() if self.phase_of.get(n) is latest]
+        if latest and open_ended and all(own):
             return latest
         # Values that are ready at the same time share a loop if they read the same array, or are mere scalars.
-        shared: list[Node | None] = [n for n, in_step in reads.items() if in_step] if squeezed(node.shape) else [None]
+        # So do those of a round, such as a cell's gates, which are few and are soon combined.
+        is_small = self.loop or not squeezed(node.shape)
+        shared: list[Node | None] = [None] if is_small else [n for n, in_step in reads.items() if in_step]
         keys = [(self.loop, level, _domain(node), source) for source in shared]
         phase = next((self.siblings[key] for key in keys if key in self.siblings), None) or self._new(level)
         self.siblings |= dict.fromkeys(keys, phase)
@@ -186,13 +194,21 @@ class _Grouping:
         return self.phases[-1]
 
 
-def _with_safe_writes(phases: list[_Draft], kind: type[Variable | Carried]) -> list[_Draft]:
-    """A value is overwritten in place if nothing reads the old one later, and through a temporary otherwise."""
+def _with_safe_writes(drafts: list[_Draft], loop: Loop | None) -> list[_Draft]:
+    """A variable, or what a loop carries, is overwritten in place if nothing reads the old value later, and through a
+    temporary otherwise."""
+    depth, phases = len(loop.nest) if loop else 0, list[_Draft]()
+    for inner, run in groupby(drafts, lambda draft: draft.loop.nest[depth : depth + 1] if draft.loop else ()):
+        together = list(run)
+        phases += _with_safe_writes(together, *inner) if inner else together
     needed = {node for phase in phases for node in phase.reads}
 
+    def is_ours(op: Op | None) -> bool:
+        return op in loop.first if loop else isinstance(op, Variable)
+
     def can_wait(phase: _Draft) -> bool:
-        feeds_loop = any(isinstance(node.op, Copy) and isinstance(node.op.into, Carried) for node in phase.nodes)
-        return not any(node in needed for node in phase.nodes) and (kind is Carried or not (phase.loop or feeds_loop))
+        feeds_loop = any(isinstance(into := destination(node), Carried) and not is_ours(into) for node in phase.nodes)
+        return phase.loop is loop and not (feeds_loop or any(node in needed for node in phase.nodes))
 
     # Rows are put in a table last of all: there is no temporary that they could go through.
     phases = sorted(
@@ -204,13 +220,11 @@ def _with_safe_writes(phases: list[_Draft], kind: type[Variable | Carried]) -> l
     )
     last_reader: dict[Op, tuple[int, bool]] = {}
     for position, phase in enumerate(phases):
-        last_reader |= {
-            node.op: (position, in_step) for node, in_step in phase.reads.items() if isinstance(node.op, kind)
-        }
+        last_reader |= {node.op: (position, in_step) for node, in_step in phase.reads.items() if is_ours(node.op)}
     late: list[_Draft] = []
     for position, phase in enumerate(phases):
         for slot, node in enumerate(phase.nodes):
-            if isinstance(node.op, Copy) and isinstance(node.op.into, kind):
+            if isinstance(node.op, Copy) and node.op.into and is_ours(node.op.into):
                 reader, in_step = last_reader.get(node.op.into, (-1, True))
                 if reader > position or (reader == position and not in_step):
                     phase.nodes[slot] = temporary = copy(node.args[0], Copy(for_each_row=node.batched))

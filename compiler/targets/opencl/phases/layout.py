@@ -13,6 +13,7 @@ from backpass.compiler.ir.movement import View, reshape
 from backpass.compiler.ir.node import Node, Op
 from backpass.compiler.targets.opencl.lowering.primitives import (
     Place,
+    Record,
     copy,
     is_row_major,
     last_axis,
@@ -219,6 +220,9 @@ def lay_out(phases: list[Phase], machine: Machine, prices: Prices, rows: int) ->
 
 
 def _laid_out(phases: list[Phase], chooser: _Chooser) -> tuple[dict[Phase, Lanes], Layouts]:
+    # The rounds of one number lie side by side, whichever way the lanes ran that made it.
+    records = (node for phase in phases if not phase.shape for node in phase.writes if isinstance(node.op, Record))
+    chooser.layouts |= {node.op: 0 for node in records if node.size > 1}
     _claim_weights(phases, chooser)
     ordered: list[tuple[Phase, Lanes]] = []
     packed: dict[tuple[Node, int | None], Node] = {}
@@ -239,7 +243,8 @@ def _laid_out(phases: list[Phase], chooser: _Chooser) -> tuple[dict[Phase, Lanes
                 packing = _packing_phase(source, phase)
                 packed[source, axis] = packed[source, None] = packing.nodes[0]
                 # What a loop does not change is packed once, before it.
-                hoisted = sum(other.loop is phase.loop is not packing.loop for other, _ in ordered)
+                left = phase.nest[len(packing.nest) :]
+                hoisted = sum(bool(left) and left[0] in other.nest for other, _ in ordered)
                 ordered.insert(len(ordered) - hoisted, (packing, settled(packing, chooser.packing(packing, axis))))
             phase = _reading(phase, position, packed[source, axis])
         ordered.append((phase, lanes))
@@ -249,7 +254,8 @@ def _laid_out(phases: list[Phase], chooser: _Chooser) -> tuple[dict[Phase, Lanes
 def _packing_phase(source: Node, user: Phase) -> Phase:
     hint = f"{source.name or source.hint or 'operand'}_packed"
     node = replace(copy(source), hint=hint, origin=user.nodes[0].origin)
-    return traced([node], [node], set(user.reads), user.loop if user.loop and source in user.loop.body else None, None)
+    loop = next((loop for loop in reversed(user.nest) if loop.rounds in source.loops), None)
+    return traced([node], [node], set(user.reads), loop, None)
 
 
 def _reading(phase: Phase, position: int, packed: Node) -> Phase:
@@ -284,6 +290,6 @@ def _claim_weights(phases: list[Phase], chooser: _Chooser) -> None:
                     layouts[place] = min(axes, key=partial(cycles, place)) if len(axes) > 1 else first
     for phase in (phase for phase in reversed(phases) if not phase.batched):
         in_step = [step.node for step in phase.steps if isinstance(step, Load) and phase.is_in_step(step)]
-        places = [place_of(node) for node in (*phase.writes, *in_step)]
+        places = [place_of(node) for node in (*phase.writes, *in_step) if not isinstance(node.op, Record)]
         for axis in [layouts[place] for place in places if place in layouts][:1]:
             layouts |= {place: axis for place in places if place not in layouts}

@@ -10,12 +10,19 @@ from backpass.compiler.diagnostics import Span
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Index
 from backpass.compiler.ir.leaves import Variable, constant, counter
-from backpass.compiler.ir.loops import Loop
+from backpass.compiler.ir.loops import Loop, RoundNumber
 from backpass.compiler.ir.movement import Scatter
 from backpass.compiler.ir.node import Node, Shape
 from backpass.compiler.ir.reductions import BatchMean, Contract, Reduce
 from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM, terms_of
-from backpass.compiler.targets.opencl.lowering.primitives import Lost, Partial, ScatterTouched, destination, squeezed
+from backpass.compiler.targets.opencl.lowering.primitives import (
+    Lost,
+    Partial,
+    Record,
+    ScatterTouched,
+    destination,
+    squeezed,
+)
 from backpass.compiler.targets.opencl.phases.expressions import (
     ROWS,
     At,
@@ -157,8 +164,12 @@ class Phase:
         return any(isinstance(destination(node), Variable) for node in self.writes)
 
     @property
+    def nest(self) -> tuple[Loop, ...]:
+        return self.loop.nest if self.loop else ()
+
+    @cached_property
     def rounds(self) -> int:
-        return self.loop.rounds if self.loop else 1
+        return math.prod(loop.rounds.count for loop in self.nest)
 
     @property
     def spans(self) -> list[Span]:
@@ -251,8 +262,15 @@ def _with_epilogue(
             total = tracer.apply(ew.mul, [total, Immediate(counter("per_row"))], name)
         tracer.known[first, whole(first)] = total
     values = {node: tracer.value(node, whole(node)) for node in nodes}
-    stores = tuple(Store(Load(node, whole(node)), value) for node, value in values.items() if node in kept)
+    stores = tuple(Store(_place(node), value) for node, value in values.items() if node in kept or destination(node))
     return Phase(tuple(nodes), None, tuple(values.values()), tuple(tracer.steps), stores, loop)
+
+
+def _place(node: Node) -> Load:
+    if not isinstance(into := destination(node), Record):
+        return Load(node, whole(node))
+    record = Node(into, (), (into.rounds.count, *node.shape), hint=node.hint)
+    return Load(record, (RoundNumber(into.rounds).index, *whole(node)))
 
 
 def _reduction(node: Node, reads: Container[Node], most_rows: int | None) -> Reduction:

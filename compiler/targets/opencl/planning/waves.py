@@ -6,10 +6,13 @@ from itertools import groupby
 from typing import get_args
 
 from backpass.compiler.ir.loops import Loop
-from backpass.compiler.ir.node import Node
+from backpass.compiler.ir.node import Node, Rounds
 from backpass.compiler.targets.opencl.lowering.primitives import Place, is_exchanged, place_of
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.planning.tasks import Split, Task
+
+#: In a loop whose tasks are all split so, the parts never meet, and each runs all of its rounds in one wave.
+WITHOUT_WAITING = ({"blocks"}, {"alone"})
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,14 @@ class Repeat:
 
     first: int
     length: int
-    rounds: int
+    per_round: int  # more than its length, if some of those waves are repeated themselves
+    rounds: Rounds
 
 
 @dataclass(frozen=True)
 class Waves:
     waves: list[list[Task]]  # each in the order in which a part runs it
-    repeats: list[Repeat]
+    repeats: list[Repeat]  # each before those within it
     within_a_wave: set[Loop]
     exchanges: Mapping[int, list[Node]]  # what the ranks add up, before so many waves of a step
 
@@ -34,22 +38,20 @@ class Waves:
 
     @property
     def per_step(self) -> int:
-        return len(self.waves) + sum(repeat.length * (repeat.rounds - 1) for repeat in self.repeats)
+        return len(self.waves) + sum(repeat.per_round * (repeat.rounds.count - 1) for repeat in self.repeats)
 
     def places(self, wave: int) -> list[int]:
         """Where a wave comes among those of a step: more than once, if it is repeated."""
         order = list(range(len(self.waves)))
         for repeat in reversed(self.repeats):
-            order[repeat.first : repeat.first + repeat.length] *= repeat.rounds
+            order[repeat.first : repeat.first + repeat.per_round] *= repeat.rounds.count
         return [place for place, each in enumerate(order) if each == wave]
 
 
 def in_waves(tasks: Iterable[Task]) -> Waves:
     """Each task in the earliest wave that it can join."""
     ordering = _Ordering()
-    for loop, run in groupby(tasks, lambda task: task.phase.loop):
-        for together in [list(run)] if loop else [[task] for task in run]:
-            ordering.add(loop, together)
+    ordering.add(tasks)
     return ordering.finished()
 
 
@@ -74,21 +76,34 @@ class _Ordering:
         self.writer: dict[Place, Task] = {}
         self.awaited: dict[Task, list[tuple[Task, bool]]] = {}  # by which tasks, and whether on the same part
 
-    def add(self, loop: Loop | None, tasks: list[Task]) -> None:
-        self._exchange_for(tasks)
-        if loop and all(task.split == "blocks" for task in tasks):
-            # Rows do not meet in this loop, so each block runs all of its rounds without waiting.
-            self.within_a_wave.add(loop)
+    def add(self, tasks: Iterable[Task], depth: int = 0) -> None:
+        for inner, run in groupby(tasks, lambda task: task.phase.nest[depth : depth + 1]):
+            if inner:
+                self._add_loop(inner[0], list(run))
+                continue
+            for task in run:
+                if any(node in self.to_exchange for node in task.phase.reads):
+                    self._exchange()
+                self.to_exchange += filter(is_exchanged, task.phase.writes)
+                self._put(task, self._earliest(task))
+
+    def _add_loop(self, loop: Loop, tasks: list[Task]) -> None:
+        exchanges = any(is_exchanged(node) for task in tasks for node in task.phase.writes)
+        if exchanges or any(node in self.to_exchange for task in tasks for node in task.phase.reads):
+            self._exchange()
+        if {task.split for task in tasks} in WITHOUT_WAITING and not exchanges:
+            self.within_a_wave.update(inner for task in tasks for inner in task.phase.nest[len(loop.nest) - 1 :])
             wave = max(map(self._earliest, tasks))
             for task in tasks:
                 self._put(task, wave)
             return
-        first = self.floor = len(self.waves) if loop else self.floor
-        for task in tasks:
-            self._put(task, self._earliest(task))
-        if loop:
-            self.floor = len(self.waves)
-            self.repeats.append(Repeat(first, len(self.waves) - first, loop.rounds))
+        first, start, position = len(self.waves), self._waves_so_far, len(self.repeats)
+        self.floor = first
+        self.add(tasks, len(loop.nest))
+        self.floor, per_round = len(self.waves), self._waves_so_far - start
+        self.repeats.insert(position, Repeat(first, len(self.waves) - first, per_round, loop.rounds))
+        for place, nodes in [each for each in self.exchanges.items() if each[0] > start]:
+            self.exchanges |= {place + number * per_round: nodes for number in range(loop.rounds.count)}
 
     def finished(self) -> Waves:
         """What nothing waits for, such as each weight's update, goes in the last wave, and so holds no other up."""
@@ -112,11 +127,14 @@ class _Ordering:
                 self.waves[1].insert(0, task)
                 self.wave_of[task] = 1
 
-    def _exchange_for(self, tasks: list[Task]) -> None:
-        if self.to_exchange and any(node in self.to_exchange for task in tasks for node in task.phase.reads):
-            self.exchanges[Waves(self.waves, self.repeats, set(), {}).per_step] = self.to_exchange
+    @property
+    def _waves_so_far(self) -> int:
+        return Waves(self.waves, self.repeats, set(), {}).per_step
+
+    def _exchange(self) -> None:
+        if self.to_exchange:
+            self.exchanges[self._waves_so_far] = self.to_exchange
             self.to_exchange, self.floor = [], len(self.waves)
-        self.to_exchange += [node for task in tasks for node in task.phase.writes if is_exchanged(node)]
 
     def _before(self, task: Task) -> list[tuple[Task, Place]]:
         before = [(self.writer[place], place) for place in map(place_of, task.phase.reads) if place in self.writer]
