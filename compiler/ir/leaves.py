@@ -86,7 +86,7 @@ class Variable(Op):
 
 @dataclass(frozen=True)
 class Counter(Op):
-    """`step`, `epoch`, or the number of `rows` in this batch."""
+    """`step`, `epoch`, `progress`, or the number of `rows` in this batch."""
 
     name: str
 

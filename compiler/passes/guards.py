@@ -41,8 +41,8 @@ def _may_vanish(node: Node, depth: int = 4) -> bool:
     match node:
         case Node(Constant() as op):
             return not op.value.all()
-        case Node(Counter()):
-            return False
+        case Node(Counter(name)):
+            return name == "progress"
         case Node(ew.add, terms):
             is_positive = all((scalar_of(term) or 0) > 0 or term.op in NEVER_NEGATIVE for term in terms)
             return not (any(map(_is_epsilon, terms)) or (is_positive and any(map(scalar_of, terms))))

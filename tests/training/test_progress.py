@@ -91,6 +91,11 @@ def test_stopping_early_leaves_it_short_of_1(build_reference):
     assert_seen(model, np.arange(5) / 40, now=10 / 40)  # the states are the best epoch's
 
 
+def test_its_0_leaves_gradients_finite(build_reference):
+    model = build_reference("param w: real = 1\ntrain { minimize w + sqrt(w * progress) }")
+    assert model.gradients({})["w"] == 1
+
+
 def test_a_model_may_use_the_new_names_as_its_own(build_reference):
     model = build_reference("""
         input progress: real[embed]
