@@ -152,7 +152,11 @@ IMAGE_STACKS = [
     "8x8x2-conv3k4s2p1-deconv2k4s2p1",
     "21x2-conv4k5s2p1-max2-conv4d2g4-dense3",
 ]
-SEQUENCE_STACKS = ["5of7-embed6-positions-block2-norm-linear7"]
+SEQUENCE_STACKS = [
+    "5of7-embed6-positions-block2-norm-linear7",
+    "5of7-embed3-lstm4-linear7",
+    "4x3-gru5-rnn4-last-dense3",
+]
 
 
 @pytest.mark.slow
