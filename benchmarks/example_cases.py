@@ -15,6 +15,9 @@ SKIPPED = {
     "rbm": "is 784-500@100/cd1",
     "early_stopping": "has the network of regularisation.nn",
     "penguins": "has the network of 16-32-32-3@32, and stops early",
+    "convnet": "is of the kind that the `images` family times",
+    "conv_autoencoder": "is `strided_autoencoder` with a narrower code",
+    "conv_rbm": "has no twin",
 } | dict.fromkeys(["naive_bayes", "gaussian_naive_bayes", "mcculloch_pitts", "xor", "tower"], "does not train")
 
 

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SMALL = {"hidden": 12, "latent": 3, "n1": 12, "n2": 7, "dim": 6, "side": 4}
+SMALL = {"hidden": 12, "latent": 3, "n1": 12, "n2": 7, "dim": 6, "side": 4, "width": 2, "kernel": 3}
 # For the sizes that a model takes from its data.
 OPEN_SIZES = {"n": 4, "k": 3, "vocabulary": 9}
 # Each costs seconds to build, and has little that a quick one lacks.
 SLOW = {
+    "conv_autoencoder",
+    "convnet",
     "deep_autoencoder",
     "early_stopping",
     "mlp_multilabel",

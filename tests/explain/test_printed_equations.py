@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -128,7 +129,8 @@ def check_text(model, data):
     for key, gradient in gradients.items():
         assert_close(reader[f"d_{key}"].mean(axis=0), gradient, key)
     if stage.batch >= ROWS and not (stage.holdout or stage.patience):
-        reader = reading(chapter.title, run.clock(len(program.stages) - 1, None, next_step=True))
+        clock = run.clock(len(program.stages) - 1, None, next_step=True)
+        reader = reading(chapter.title, replace(clock, last_step=clock.step))
         [entry] = model.fit(data, stage=stage.name, epochs=1, shuffle=0)
         assert_close(reader["loss"].mean(), entry["loss"], "loss")
         printed = [key for key in gradients if f"{key}'" in reader.rows[0]]
