@@ -12,6 +12,7 @@ from backpass.compiler.ir.leaves import constant, scalar_of
 from backpass.compiler.ir.movement import Broadcast, broadcast, onehot
 from backpass.compiler.ir.node import BINARY, REAL, Node, Op, topological
 from backpass.compiler.ir.reductions import Contract, reduce, softmax
+from backpass.compiler.ir.windows import OverlapAdd
 from backpass.compiler.passes.differentiate import differentiate
 from backpass.compiler.passes.fold import fold_small
 from backpass.compiler.passes.rewrite import Rewriter, substitute
@@ -69,11 +70,11 @@ class Conditional:
 
 def _scalars_outside_products(node: Node) -> Node | None:
     """Leaves a product its plain operands, so that it is the same product at every temperature."""
-    if isinstance(node.op, Contract):
+    if isinstance(node.op, Contract | OverlapAdd):
         for position, arg in enumerate(node.args):
             if arg.op is ew.mul and arg.shape and min(factor.rank for factor in arg.args) == 0:
                 scalar, plain = sorted(arg.args, key=lambda factor: factor.rank)
-                return ew.mul(scalar, node.with_args([plain, node.args[1]] if position == 0 else [node.args[0], plain]))
+                return ew.mul(scalar, node.with_args([*node.args[:position], plain, *node.args[position + 1 :]]))
             if arg.op is ew.guard and not arg.args[0].shape and arg.args[1].shape == arg.shape:
                 return node.with_args(arg.args[1] if other is arg else other for other in node.args)
     return None

@@ -53,6 +53,7 @@ def test_layers_in_onnx_runtime(cases, build_reference, in_onnx_runtime, tmp_pat
         ("max(windows(pad(x, [[1, 1]]), [2, 2], dilation = 2), axis = [2, 3])", "MaxPool"),
         ("sum(windows(pad(x, [[3, 1], [1, 0]]), [2, 2]), axis = [2, 3]) / 3", "AveragePool"),
         ("mean(windows(pad(x, [[1, 1]]), 3), axis = 1)", "AveragePool"),
+        ("pad(transpose(x, [1, 2, 0]), [[0, 0], [2, 1]]) + max(windows(x, 2))", "Pad"),
         ("windows(x, [2, 3], [3, 1], [1, 2])", "Gather"),
         ('einsum("ijuvc,uvc->ij", windows(x, [2, 3]), x[:2, :3])', "Gather"),
         ('einsum("iuc,iu->ic", windows(x[:5, 0], 2), W[:, :, 0, 0])', "Gather"),

@@ -161,3 +161,24 @@ MISTAKES = {
 def test_a_mistake_is_explained(build_reference, text):
     with pytest.raises(backpass.CompileError, match=MISTAKES[text]):
         build_reference(f"input x: real[3]\n{text}")
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("assert n > 2", "4:1: error: 'n > 2' does not hold"),
+        (
+            'assert n == 3 and undefined, "{x} and {W} want {n} of {sizes}, {}"',
+            "real[3] and real want 2 of [1, 2.5], {}",
+        ),
+        ('assert n > 2, "{sizez}"', "'sizez' is not defined; did you mean 'sizes'?"),
+        ("assert x[0] > 0", "'assert' needs a condition that is known at compile time"),
+        ("assert sizes > 0", "a condition must be a scalar"),
+    ],
+)
+def test_an_assertion_that_fails(statement, message, build_reference):
+    before = "input x: real[3]\nparam W: real = 1\nn, sizes = 2, [1, 2.5]\n"
+    build_reference(f'{before}assert n < 3, "{{unread}}"\noutput y = x')
+    with pytest.raises(backpass.CompileError) as caught:
+        build_reference(f"{before}{statement}\noutput y = x")
+    assert message in str(caught.value)

@@ -25,6 +25,12 @@ def test_products_of_padded_scattered_and_accumulated_values(build, seed):
     check_random_program(build, 300 + seed, operations=8, only=only)
 
 
+@pytest.mark.parametrize("seed", seeds(0, 3))
+def test_windows_of_padded_and_rearranged_values(build, seed):
+    only = [ops.windows, ops.windows, ops.overlap_add, ops.pad, ops.transpose, ops.subscript, ops.unary, ops.grad]
+    check_random_program(build, 400 + seed, operations=8, only=only)
+
+
 @pytest.mark.parametrize("seed", seeds(40, 150))
 def test_many_more_on_numpy(build_reference, seed):
     check_random_program(build_reference, 1000 + seed, "float32" if seed % 4 == 3 else "float64")

@@ -103,13 +103,18 @@ def _slice(g: Graph, node: Node, op: Slice) -> Tensor:
 def _spread(g: Graph, node: Node, op: Spread) -> Tensor:
     """With a step, each position takes its element of the part, or a 0 that is put after them."""
     axis, length = op.axis + node.batched, node.shape[op.axis]
+
+    def padded(before: int, after: int) -> Tensor:
+        """For every axis: ONNX Runtime garbles a Pad that names its axes when it moves a Transpose past it."""
+        widths = np.zeros((2, len(shape_of(node))), int)
+        widths[:, axis] = before, after
+        return g.add("Pad", g.real(node.args[0]), g.ints(widths.ravel()))
+
     if op.picked.step == 1:
-        widths = g.ints([op.picked.start, length - op.picked.stop])
-        return g.add("Pad", g.real(node.args[0]), widths, g.literal(0), g.ints([axis]))
+        return padded(op.picked.start, length - op.picked.stop)
     sources = np.full(length, len(op.picked))
     sources[list(op.picked)] = range(len(op.picked))
-    padded = g.add("Pad", g.real(node.args[0]), g.ints([0, 1]), g.literal(0), g.ints([axis]))
-    return g.add("Gather", padded, g.ints(sources), axis=axis)
+    return g.add("Gather", padded(0, 1), g.ints(sources), axis=axis)
 
 
 def _concat(g: Graph, node: Node, op: Concat) -> Tensor:

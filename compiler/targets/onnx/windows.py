@@ -9,12 +9,9 @@ import numpy as np
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Constant, constant, scalar_of
 from backpass.compiler.ir.movement import (
-    Broadcast,
-    Concat,
     Reshape,
     Scatter,
     Slice,
-    Spread,
     Transpose,
     broadcast,
     reshape,
@@ -23,6 +20,7 @@ from backpass.compiler.ir.movement import (
     transpose,
 )
 from backpass.compiler.ir.node import Node, Op, Shape, class_of, topological
+from backpass.compiler.ir.padding import padding_of
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import Contract, Reduce
 from backpass.compiler.ir.sums import LONGEST_PLAIN_SUM, terms_of
@@ -86,28 +84,14 @@ def _fewer_views(node: Node) -> Node | None:
     return None
 
 
-def _is_filled(x: Node, value: float) -> bool:
-    op = (x.args[0] if isinstance(x.op, Broadcast) else x).op
-    return isinstance(op, Constant) and bool((op.value == value).all())
-
-
 def _unpadded(x: Node, limits: Sequence[float], value: float = 0) -> tuple[Node, Shape]:
     """x without its padding of that value, as far as it stays below each axis's limit, and the widths of that."""
     before, after = [0] * len(limits), [0] * len(limits)
-    while True:
-        match x.op:
-            case Spread(axis, picked) if value == 0 and picked.step == 1:
-                inner = x.args[0]
-            case Concat(axis) as op if sum(filled := [_is_filled(arg, value) for arg in x.args]) == len(x.args) - 1:
-                inner, picked = x.args[filled.index(False)], op.places(x)[filled.index(False)]
-            case _:
-                break
-        if axis >= len(limits):
-            break
-        widths = before[axis] + picked.start, after[axis] + x.shape[axis] - picked.stop
+    while (padding := padding_of(x)) and padding.value == value and (axis := padding.axis) < len(limits):
+        widths = before[axis] + padding.widths[0], after[axis] + padding.widths[1]
         if max(widths) >= limits[axis]:
             break
-        x, (before[axis], after[axis]) = inner, widths
+        x, (before[axis], after[axis]) = padding.inner, widths
     return x, (*before, *after)
 
 
