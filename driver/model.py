@@ -17,6 +17,7 @@ from backpass.building.energies import CHAINS, STEPS, Likelihood
 from backpass.building.live_model import Built
 from backpass.building.reopening import as_saved, check_opened, saved_labelling, saved_profile, saved_state
 from backpass.building.sizes import sizes_from
+from backpass.building.weight_files import WeightFile
 from backpass.building.weights import copies, load_weights, set_weights, weight_names
 from backpass.compiler.open_sizes import SizesNeeded
 from backpass.compiler.pipeline import Request
@@ -25,7 +26,6 @@ from backpass.data.intake import Data as Data
 from backpass.data.intake import Values, arrays_of, in_form, validation_arrays, with_file_names, with_form_taken
 from backpass.data.outputs import with_outputs
 from backpass.data.tabular import Training
-from backpass.data.weight_files import WeightFile
 from backpass.runtime.core.dataset import by_input_name
 from backpass.runtime.core.labels import ClassNames, Labelling
 from backpass.runtime.core.loop import Progress

@@ -9,9 +9,9 @@ import numpy as np
 from backpass.base.errors import DataError
 from backpass.base.functions import Array
 from backpass.building.live_model import Built
+from backpass.building.weight_files import WeightFile
 from backpass.compiler import pipeline
 from backpass.compiler.diagnostics import printable
-from backpass.data.weight_files import WeightFile
 from backpass.runtime.core.dataset import checked_parameters
 from backpass.runtime.core.early_stopping import forget_stopping
 from backpass.runtime.core.run import Run, on_host
