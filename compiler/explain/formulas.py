@@ -14,6 +14,7 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement as mv
 from backpass.compiler.ir.leaves import Constant
 from backpass.compiler.ir.node import Node, Op
+from backpass.compiler.ir.padding import padding_of
 from backpass.compiler.ir.python_code import Binds, Code
 from backpass.compiler.ir.reductions import BatchMean, Contract, Cumsum, Reduce, Softmax
 from backpass.compiler.ir.windows import Sliding, Windows
@@ -153,14 +154,15 @@ class Formulas:
         return None
 
     def _padded(self, node: Node) -> Code | None:
-        """Zeros around a value, on one axis after another."""
-        x, widths = node, dict[int, tuple[int, int]]()
-        while isinstance(op := x.op, mv.Spread) and op.picked.step == 1 and op.axis not in widths:
-            if widths and x in self.names:
-                break
-            x, widths[op.axis] = x.args[0], (op.picked.start, x.shape[op.axis] - op.picked.stop)
-        listed = [widths.get(axis, (0, 0)) for axis in range(max(widths, default=0) + 1)]
-        return self.write.call("pad", self._term(x), self._literal(listed)) if widths else None
+        """One number around a value, on one axis after another."""
+        if not (padding := padding_of(node)):
+            return None
+        value, widths = padding.value, dict[int, tuple[int, int]]()
+        while padding and padding.value == value and padding.axis not in widths:
+            x, widths[padding.axis] = padding.inner, padding.widths
+            padding = None if x in self.names else padding_of(x)
+        listed = self._literal([widths.get(axis, (0, 0)) for axis in range(max(widths) + 1)])
+        return self.write.call("pad", self._term(x), listed, *[self._literal(value)] * (value != 0))
 
     def _sliding(self, op: Sliding, node: Node, x: Code) -> Code:
         name, first = ("windows", op.axes) if isinstance(op, Windows) else ("overlap_add", 0)

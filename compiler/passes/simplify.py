@@ -11,6 +11,7 @@ from backpass.compiler.ir.movement import (
     OneHot,
     Reshape,
     Scatter,
+    Slice,
     Spread,
     Transpose,
     View,
@@ -67,6 +68,8 @@ def signs(node: Node) -> Node | None:
         case Node(Contract(), [Node(ew.neg, [a]), b]) | Node(Contract(), [a, Node(ew.neg, [b])]):
             return None if any(map(_reads_well, node.args)) else ew.neg(Node(node.op, (a, b), node.shape))
         case Node(BatchMean(), [Node(ew.neg, [a]) as x]) if not _reads_well(x):
+            return ew.neg(Node(node.op, (a,), node.shape))
+        case Node(OverlapAdd() | Reshape() | Slice(), [Node(ew.neg, [a]) as x]) if not _reads_well(x):
             return ew.neg(Node(node.op, (a,), node.shape))
         case Node(ew.absolute, [Node(ew.neg, [a])]):
             return ew.absolute(a)

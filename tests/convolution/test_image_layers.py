@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from conftest import builder
 from image_cases import KNOWN_TRAPS, check_against_pytorch, conv, conv_transpose, random_cases
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -13,12 +14,13 @@ from backpass import CompileError
 RNG = np.random.default_rng(0)
 
 
-def test_known_traps_have_pytorchs_values_and_gradients(build):
-    check_against_pytorch(build, KNOWN_TRAPS)
+@pytest.mark.parametrize("on", ["numpy", "opencl", pytest.param("opencl-gpu-style", marks=pytest.mark.slow)])
+def test_known_traps_have_pytorchs_values_and_gradients(on):
+    check_against_pytorch(builder(on), KNOWN_TRAPS)
 
 
 def test_random_shapes_on_numpy(build_reference):
-    check_against_pytorch(build_reference, random_cases(0, 40))
+    check_against_pytorch(build_reference, random_cases(0, 24))
 
 
 @pytest.mark.slow

@@ -66,7 +66,9 @@ FUNCTIONS = {
     "concat": lambda *parts, axis=0: np.concatenate(parts, axis),
     "range": np.arange,
     "scatter": _scatter,
-    "pad": lambda x, widths: np.pad(x, [*widths.astype(int), *[(0, 0)] * (x.ndim - len(widths))]),
+    "pad": lambda x, widths, value=0: np.pad(
+        1.0 * x, [*widths.astype(int), *[(0, 0)] * (x.ndim - len(widths))], constant_values=value
+    ),
     "windows": _windows,
     "overlap_add": _overlap_add,
     "cumsum": np.cumsum,

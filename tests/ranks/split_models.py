@@ -39,6 +39,14 @@ MODELS = {
           optimizer = momentum(lr = 0.1)
         }
     """,
+    "convolution": """
+        input x: real[6]
+        h = max_pool1d(batch_norm(conv1d(x + [0.1, 0.2, 0.4, 0.8, 1.6, 3.2], 2, padding = 1), axis = -1))
+        train {
+          minimize sum(sin(conv1d(h, 1, 2)))
+          optimizer = sgd(lr = 0.1)
+        }
+    """,
     "rbm": """
         input x: binary[6]
         param W: real[4, 6] ~ normal(0, 0.5)
