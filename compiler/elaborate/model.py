@@ -88,7 +88,11 @@ class ModelReader(Energies):
                     self.open_sizes[size.text] = size.span
                     self.bind(size, Failed(), "const")
         self.input_types[name.text] = declared.span.text
-        optional = read_qualifiers(statement.qualifiers).optional
+        words = read_qualifiers(statement.qualifiers)
+        if words.tokens and (words.window or not declared.classes or len(declared.sizes) != 1):
+            raise Mistake(f"a text gives runs of classes, as in input {name.text}: class(k)[64] from {words.tokens}")
+        if words.window and not declared.sizes:
+            raise Mistake(f"'{words.window}' needs a first axis that counts the rows, as in real[1] or real[24, n]")
         if any(map(self._is_open, (declared.classes, *declared.sizes))):
             classes = self._sizes(declared.classes) if declared.classes else [0]
             self.open_inputs[name.text] = OpenInput(
@@ -98,7 +102,7 @@ class ModelReader(Energies):
         leaf = Node(Input(name.text), (), shape, kind, name.text, origin=self.origin(name.span))
         self.bind(name, leaf, "input")
         self.program.inputs[name.text] = leaf
-        if optional:
+        if words.optional:
             self.program.optional.add(name.text)
 
     def _is_open(self, size: tree.Expression | None) -> bool:

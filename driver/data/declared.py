@@ -4,7 +4,6 @@ import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from backpass.base.errors import DataError
 from backpass.compiler import pipeline
 from backpass.compiler.open_sizes import OpenInput, SizesNeeded
 from backpass.compiler.pipeline import Request
@@ -45,9 +44,5 @@ def declared_inputs(request: Request) -> list[DeclaredInput]:
             classes = known.classes if isinstance(known.classes, int) else None
             mapping = size.text if isinstance(size, tree.Name) else f"input {name}"
             qualifiers = read_qualifiers(line.qualifiers)
-            if qualifiers.tokens and (qualifiers.window or not size or len(line.type.sizes) != 1):
-                raise DataError(f"a text gives runs of classes, as in input {name}: class(k)[64] from characters")
-            if qualifiers.window and not line.type.sizes:
-                raise DataError(f"'{name}' needs a first axis that counts its rows, as in real[1] or real[24, n]")
             inputs.append(DeclaredInput(name, line.type.kind.text, known.shape, classes, mapping, qualifiers))
     return inputs

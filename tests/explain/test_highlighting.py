@@ -23,10 +23,15 @@ RESERVED = {
     t.pattern.value for t in PARSER.terminals if isinstance(t.pattern, PatternStr) and t.pattern.value.isalpha()
 }
 BY_POSITION = {*DECLARATIONS, *KINDS, "shared", "energy", "train", "optional", "from", "rest", "except"}
+BY_POSITION |= {"past", "future", "characters", "words"}
 BY_POSITION |= {"if", "else"}
 EVERY_KEYWORD = """const n = 2
 input x: real[n] from rest except "id"
 input y: class(2) optional from -1
+input letters: class(3)[4] from characters
+input text: class(3)[4] from words
+input before: real[2] past from "a"
+input after: real[2] future from "a"
 param w: real[n] = 0
 shared def f(a) { state s: binary = 0
   return a }

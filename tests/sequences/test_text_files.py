@@ -141,9 +141,9 @@ def test_a_sweep_and_a_resumed_run_read_text(cli):
         ('real[2] from "a" future', "straight after the type"),
     ],
 )
-def test_a_declaration_that_no_file_could_fill_is_refused(build_reference, line, words):
-    with pytest.raises(backpass.Error, match=words):
-        build_reference(f"input x: {line}\noutput y = x").fit(written("x\n1\n2\n"))
+def test_a_declaration_that_no_file_could_fill_is_a_compile_error(build_reference, line, words):
+    with pytest.raises(backpass.CompileError, match=words):
+        build_reference(f"input x: {line}\noutput y = x")
 
 
 def test_the_first_language_model_is_sized_to_its_text(cli):
