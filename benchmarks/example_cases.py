@@ -18,6 +18,10 @@ SKIPPED = {
     "convnet": "is of the kind that the `images` family times",
     "conv_autoencoder": "is `strided_autoencoder` with a narrower code",
     "conv_rbm": "has no twin",
+    "transformer": "is `transformer4` with a tied embedding; text_twins.py trains it whole",
+    "char_lstm": "is the case `char_lstm`; text_twins.py trains it whole",
+    "row_gru": "is of the kind that the `sequences` family times",
+    "forecaster": "is a small dense network, as 16-32-32-3@32 is",
 } | dict.fromkeys(["naive_bayes", "gaussian_naive_bayes", "mcculloch_pitts", "xor", "tower"], "does not train")
 
 

@@ -49,6 +49,7 @@ def run_entry(name: str, options: argparse.Namespace) -> bool:
     for figure in studio.figures:
         print(f"  {figure['what']}: {figure['value']}" + ("" if figure["met"] else f"  MISSED {figure['target']}"))
     result = {"runs": studio.runs, "figures": studio.figures, "pictures": studio.pictures, "hardware": hardware}
+    result |= {"passages": studio.passages} if studio.passages else {}
     with atomic_write(RESULTS) as file:
         file.write(f"{json.dumps(kept_results() | {name: result}, indent=1)}\n".encode())
     return all(figure["met"] for figure in studio.figures)

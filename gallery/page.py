@@ -1,6 +1,7 @@
 """Lays the entries' results out as Markdown."""
 
 import inspect
+import textwrap
 
 from gallery.entries import ENTRIES
 
@@ -54,8 +55,11 @@ def _section(name: str, result: dict) -> str:
         for each in result["figures"]
     ]
     pictures = [f"{each['caption']}:\n\n![{each['caption']}](gallery/{each['file']})" for each in result["pictures"]]
+    # An indented block, since a model's text could close a fence.
+    passages = [f"{each['caption']}:\n\n{textwrap.indent(each['text'], '    ')}" for each in result.get("passages", [])]
     table = _table(["figure", "measured", "must be"], figures)
-    return "\n\n".join(filter(None, [f"## {title}", links, text, f"```text\n{commands}\n```", table, *pictures]))
+    parts = [f"## {title}", links, text, f"```text\n{commands}\n```", table, *pictures, *passages]
+    return "\n\n".join(filter(None, parts))
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

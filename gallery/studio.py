@@ -27,6 +27,7 @@ class Studio:
     runs: list[dict] = field(default_factory=list)
     figures: list[dict] = field(default_factory=list)
     pictures: list[dict] = field(default_factory=list)
+    passages: list[dict] = field(default_factory=list)
 
     @cached_property
     def fashion(self) -> dict[str, np.ndarray]:
@@ -36,7 +37,7 @@ class Studio:
     def fashion_test(self) -> dict[str, np.ndarray]:
         return read_fashion(self.images, "t10k")
 
-    def train(self, example: str, data: dict, *options: str, label: str = "") -> backpass.Model:
+    def train(self, example: str, data: dict | Path, *options: str, label: str = "") -> backpass.Model:
         """`label` tells apart several runs of one example."""
         saved = BUILD / f"{example}{label and '-'}{label}.safetensors"
         self._run("train", example, data, saved, *options, "--force")
@@ -47,10 +48,10 @@ class Studio:
         self._run("predict", example, data, outputs := BUILD / f"{example}.outputs.npz")
         return dict(np.load(outputs))
 
-    def _run(self, action: str, example: str, data: dict, output: Path, *options: str) -> None:
+    def _run(self, action: str, example: str, data: dict | Path, output: Path, *options: str) -> None:
         """Runs and times the command that the page will show."""
         stem = BUILD / output.name.partition(".")[0]
-        sources = self._sources(data, stem.with_suffix(".npz"))
+        sources = [str(data)] if isinstance(data, Path) else self._sources(data, stem.with_suffix(".npz"))
         command = ["backpass", action, f"examples/{example}.nn", *options, "--device", self.device]
         command += ["-o", str(output), "--data", *sources]
         timing = stem.with_suffix(".seconds")
@@ -81,6 +82,9 @@ class Studio:
 
     def at_most(self, what: str, value: float, bound: float) -> None:
         self.figure(what, value, f"at most {bound:g}", value <= bound)
+
+    def passage(self, caption: str, text: str) -> None:
+        self.passages.append({"caption": caption, "text": text})
 
     def picture(self, caption: str) -> Path:
         """Where to write the entry's next picture."""

@@ -8,19 +8,24 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = {"hidden": 12, "latent": 3, "n1": 12, "n2": 7, "dim": 6, "side": 4, "width": 2, "kernel": 3}
+SMALL |= {"context": 3, "heads": 1, "blocks": 1, "epoch_steps": 2, "window": 4, "horizon": 2}
 # For the sizes that a model takes from its data.
 OPEN_SIZES = {"n": 4, "k": 3, "vocabulary": 9}
 # Each costs seconds to build, and has little that a quick one lacks.
 SLOW = {
+    "char_lstm",
     "conv_autoencoder",
     "convnet",
     "deep_autoencoder",
     "early_stopping",
+    "forecaster",
     "mlp_multilabel",
     "mlp_regression",
+    "row_gru",
     "score_matching",
     "siamese_2d",
     "sparse_autoencoder",
+    "transformer",
 }
 
 each_example = pytest.mark.parametrize(

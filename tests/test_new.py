@@ -51,7 +51,8 @@ def test_the_printed_command_runs_the_example(cli, name):
     if command.startswith("predict"):
         assert len(cli(f"{command} --device numpy").out.splitlines()) > 4
         return
-    cli(f"{command} --device numpy --epochs 1")
+    small = "--set dim=4 --set epoch_steps=2" if command.endswith(".txt") else ""
+    cli(f"{command} --device numpy --epochs 1 {small}")
     model = backpass.load(f"{name}.safetensors", device="numpy")
     assert model.is_finite
     for path in Path().glob("*-test.npz"):

@@ -10,7 +10,7 @@ import numpy as np
 from backpass.base.errors import DataError
 from backpass.data.files import Arrays
 from backpass.datasets import fashion, made_up, tasks
-from backpass.datasets.words import word_pairs
+from backpass.datasets.words import python_reference, word_pairs
 
 Files = dict[str, bytes]
 Task = Callable[[Arrays], Arrays]
@@ -49,9 +49,15 @@ def _bits() -> Files:
     return _archive("bits", {"x": made_up.BITS})
 
 
+def _english() -> Files:
+    return {"python-reference.txt": python_reference().encode()}
+
+
 SELF_CONTAINED: dict[str, Callable[[], Files]] = {
+    "char_lstm": _english,
     "clusters": lambda: _archive("clusters", made_up.long_clusters()[0]),
     "digits": lambda: _shipped("digits-train.npz", "digits-test.npz"),
+    "forecaster": lambda: _shipped("el-nino.csv"),
     "gaussian_naive_bayes": lambda: _penguins("species"),
     "linear_regression": lambda: _penguins("body_mass_g"),
     "logistic_regression": lambda: _penguins("sex"),
@@ -63,6 +69,7 @@ SELF_CONTAINED: dict[str, Callable[[], Files]] = {
     "score_matching": lambda: _archive("mixture", made_up.mixture_draws(10_000)),
     "sigmoid_neuron": lambda: _archive("two-points", made_up.TWO_POINTS),
     "tower": lambda: _archive("line", {"x": np.linspace(-2, 2, 17)}),
+    "transformer": _english,
     "xor": _bits,
 }
 FROM_TEXT = {"word2vec"}
@@ -85,11 +92,8 @@ def from_images(example: str, folder: Path) -> Files:
 
 
 def from_text(path: Path | None) -> Files:
-    """By default Python's language reference, the longest English text that comes with every Python."""
-    from pydoc_data.topics import topics
-
     try:
-        vocabulary, pairs = word_pairs(path.read_text("utf-8") if path else " ".join(topics.values()))
+        vocabulary, pairs = word_pairs(path.read_text("utf-8") if path else python_reference())
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text") from error
     return _archive("word-pairs", pairs) | {"vocabulary.txt": "".join(f"{word}\n" for word in vocabulary).encode()}

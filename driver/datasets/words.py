@@ -1,4 +1,4 @@
-"""Skip-gram pairs from a text."""
+"""A text that is always at hand, and skip-gram pairs from any text."""
 
 import re
 from collections import Counter
@@ -9,6 +9,14 @@ from backpass.base.errors import DataError
 from backpass.data.files import Arrays
 
 WINDOW, LEAST_COUNT = 2, 5
+
+
+def python_reference() -> str:
+    """The longest English text that comes with every Python. Its topics overlap, so each paragraph is kept once."""
+    from pydoc_data.topics import topics
+
+    paragraphs = (paragraph.strip("\n") for topic in topics.values() for paragraph in topic.split("\n\n"))
+    return "\n\n".join(dict.fromkeys(paragraphs)) + "\n"
 
 
 def word_pairs(text: str) -> tuple[list[str], Arrays]:

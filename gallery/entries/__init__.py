@@ -9,6 +9,7 @@ from gallery.entries import (
     embeddings,
     few_labels,
     networks,
+    sequences,
 )
 
 ENTRIES = {
@@ -37,6 +38,10 @@ ENTRIES = {
         few_labels.clusters,
         embeddings.siamese,
         embeddings.word2vec,
+        sequences.transformer,
+        sequences.char_lstm,
+        sequences.row_gru,
+        sequences.forecaster,
         derivatives.oscillator,
         derivatives.score_matching,
     ]
