@@ -116,6 +116,36 @@ def test_no_windows_are_stored_and_no_gradient_is_a_scatter(profile):
     assert not any(task.phase.is_scatter for task in step.waves.tasks)
 
 
+FLATTENED = """
+input x: real[12, 11, 3]
+param p: real[12, 11, 3] = 0
+param K: real[36, 2] = 0
+param L: real[5, 12] = 0
+a = reshape(windows(x + p, [3, 4]), [10, 8, 36]) @ K
+b = reshape(windows((x + p)[:, :, :1], [4, 3], stride = [2, 1]), [45, 12]) @ transpose(L)
+train {
+  minimize sum(abs(a)) + sum(abs(b))
+  optimizer = sgd(1)
+  batch = 4
+}
+"""
+
+
+@pytest.mark.parametrize("profile", [TWO_CORES, H100], ids=["cpu", "gpu"])
+def test_the_gradient_of_flattened_windows_is_not_stored(profile):
+    step, _ = plans(FLATTENED, profile)
+    assert max(node.size for task in step.waves.tasks for node in task.phase.writes if node.batched) < 45 * 12
+
+
+def test_windows_that_are_flattened_for_a_matrix_product(build):
+    def loss_of(x, w):
+        a = (x + w["p"]).unfold(1, 3, 1).unfold(2, 4, 1).movedim(3, -1).flatten(3) @ w["K"]
+        b = (x + w["p"])[..., 0].unfold(1, 4, 2).unfold(2, 3, 1).flatten(3) @ w["L"].T
+        return a.abs().sum() + b.abs().sum()
+
+    check_step(build(FLATTENED), np.random.default_rng(0).integers(-1, 2, (3, 12, 11, 3)), loss_of)
+
+
 def test_images_pass_through_the_cache_a_few_at_a_time():
     step, _ = plans(CLASSIFIER.format(batch=64), TWO_CORES)
     convolutions = [task for task in step.waves.tasks if task.phase.is_product and len(task.phase.extents) > 3]

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 from typing import NamedTuple
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.index import Bound, Index
 from backpass.compiler.ir.movement import MaskedView, Piece, Reshape, Slice, Spread, reshape, resized, sliced, transpose
-from backpass.compiler.ir.node import Node, topological
+from backpass.compiler.ir.node import Node, Shape, topological
 from backpass.compiler.ir.reductions import LETTERS, Contract, contract, reduce
 from backpass.compiler.ir.windows import OverlapAdd, span, windows
 from backpass.compiler.passes.rewrite import Rewriter
@@ -89,7 +90,8 @@ def _gathered(node: Node) -> Node | None:
         return added(parts.args[0])
     if parts.op in (ew.add, ew.sub, ew.neg) and all(arg.shape == parts.shape for arg in parts.args):
         return Node(parts.op, tuple(map(added, parts.args)), node.shape)
-    if isinstance(parts.op, Contract) and (product := _transposed_convolution(parts, parts.op, axes)):
+    whole = (isinstance(parts.op, Reshape) and _with_axes_split(parts.args[0], parts.shape)) or parts
+    if isinstance(whole.op, Contract) and (product := _transposed_convolution(whole, whole.op, axes)):
         return product
     cover = tuple(axis.cover for axis in axes)
     terms = Node(Covering(axes), (parts,), node.shape[:rank] + cover + node.shape[rank:])
@@ -124,6 +126,22 @@ class _Factor(NamedTuple):
         others = self.letters.replace(letter, "")
         leading = transpose(self.value, [self.letters.index(each) for each in letter + others])
         return _Factor(windows(leading, [size], [1], [dilation]), letter + cell + others)
+
+
+def _with_axes_split(product: Node, shape: Shape) -> Node | None:
+    """A product in a shape that only splits its axes, as when windows were flattened for an `@`."""
+    if not isinstance(op := product.op, Contract) or len(set(op.left + op.right)) + len(shape) > len(LETTERS):
+        return None
+    factors, sizes, result = list(map(_Factor, product.args, (op.left, op.right))), list(shape), ""
+    for letter, length in zip(op.result, product.shape, strict=True):
+        while sizes and length % sizes[0] == 0 and (length > sizes[0] or set(sizes[1:]) == {1}):
+            inner, length = ascii_uppercase[len(result)], length // sizes.pop(0)
+            factors = [each.split(letter, inner, length) if letter in each.letters else each for each in factors]
+            result, letter = result + letter, inner
+        if not sizes or length != sizes.pop(0):
+            return None
+        result += letter
+    return contract(*factors[0], *factors[1], result, op.over_rows)
 
 
 def _transposed_convolution(parts: Node, op: Contract, axes: Sequence[Axis]) -> Node | None:
