@@ -9,7 +9,7 @@ from backpass.compiler.elaborate.statements import Statements
 from backpass.compiler.ir.energy import Group, Query
 from backpass.compiler.ir.leaves import Uniform
 from backpass.compiler.ir.loops import Carried, Recurrence, body_of, changed_within, item
-from backpass.compiler.ir.node import BINARY, REAL, Node, Rounds, Shape, stamp, topological
+from backpass.compiler.ir.node import BINARY, REAL, Node, Op, Rounds, Shape, stamp, topological
 from backpass.compiler.ir.reductions import Derivative
 from backpass.compiler.syntax import tree
 
@@ -50,6 +50,9 @@ class Scans(Statements):
 
     def computed_once(self, value: Node) -> Node | None:
         return None if value.loops else super().computed_once(value)
+
+    def _first_unsteady(self, value: Node, allowed: tuple[type[Op], ...]) -> Node | None:
+        return super()._first_unsteady(value, (*allowed, Carried))
 
     def _data_mean(self, e: Node) -> Node:
         if e.loops:
@@ -114,7 +117,7 @@ class Scans(Statements):
                 loop.first[leaf.op] = first[word]
         loop, yields = _settled(loop, yields)
         self._check_loop(loop, yields, statement.span)
-        for slot in loop.first:
+        for slot in (slot for slot in loop.first if last[slot.name] is not leaves[slot.name]):
             final = replace(loop.final(slot), hint=self.frame.label + slot.name)
             scope.values[slot.name] = stamp(final, self.origin(statement.span))
         for (name, _), value in zip(scan.yields.values(), yields, strict=True):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Group, Query
 from backpass.compiler.ir.leaves import Blank, Constant, Counter, Uniform, Variable, scalar_of
+from backpass.compiler.ir.loops import in_all_rounds
 from backpass.compiler.ir.movement import Concat, OneHot, View
 from backpass.compiler.ir.node import BINARY, REAL, Node, stamp, topological
 from backpass.compiler.ir.program import Program
@@ -33,9 +34,10 @@ def doubtful_clamps(program: Program) -> list[Clamp]:
         if isinstance(node.op, Query):
             for group, value in node.op.values(node).items():
                 if group.kind != REAL and not (_are_shares(value) if group.kind.classes else _is_within_unit(value)):
-                    test = stamp(_is_wrong(group, value, node.op.masks(node).get(group)), node.origin)
+                    wrong = _is_wrong(group, value, node.op.masks(node).get(group))
+                    test = stamp(reduce("max", in_all_rounds(wrong, node, roots)), node.origin)
                     clamp = Clamp(
-                        f"clamp {len(found) + 1}", [], test, _is_steady(value, program), _message(group, node)
+                        f"clamp {len(found) + 1}", [], test, _is_steady(test, program), _message(group, node)
                     )
                     found.setdefault(same(test), clamp).queries.append(node)
     return list(found.values())

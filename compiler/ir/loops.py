@@ -297,3 +297,11 @@ class Loops:
         loop.results.append(result)
         loop.reads |= dict.fromkeys([*(node for node in reads if node not in own.first.values()), *reads])
         self._ending[result] = loop
+
+
+def in_all_rounds(value: Node, beside: Node, roots: Iterable[Node]) -> Node:
+    """A value that is made of the same parts as one in the roots' loops, yielded out of those loops."""
+    loops = (loop for loop in (Loops(roots).at_any_depth if value.loops else ()) if beside in loop.body.nodes)
+    for loop in reversed(next((loop.nest for loop in loops), ())):
+        value = loop.yielded(value) if loop.rounds in value.loops else value
+    return value

@@ -87,7 +87,7 @@ def assemble(program: Program) -> Derived:
         places += [node.origin.span for node in graph[::-1] if node.origin]
         raise Mistake(
             f"with its derivatives worked out, the model passes its limit of {most:,} operations; "
-            "nest grad less deeply, or use fewer stages or steps of mean field",
+            "nest grad less deeply, or use fewer stages",
             places[0],
         ) from None
 

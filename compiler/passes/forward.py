@@ -9,6 +9,7 @@ from backpass.compiler.energy.queries import Chains, Queries
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.leaves import Blank, constant
+from backpass.compiler.ir.loops import in_all_rounds
 from backpass.compiler.ir.node import BINARY, REAL, Node, Op, topological
 from backpass.compiler.ir.program import Program
 from backpass.compiler.ir.reductions import Derivative, Watch
@@ -57,9 +58,11 @@ class Forward:
         """A finished value, made NaN wherever a query behind the elaborated `source` meets a bad precision."""
         if not self.has_real_units:
             return result
-        nodes, answer = topological([self.passes[0](source)]), self.passes[1]
-        asked = [(node.op, tuple(map(answer, node.args))) for node in nodes if isinstance(node.op, Query)]
-        precisions = [self._rewritten(each, 1) for query in asked for each in self.queries.precisions[query]]
+        graph, answer, precisions = self.passes[0](source), self.passes[1], []
+        for node in topological([graph]):
+            if isinstance(node.op, Query):
+                found = self.queries.precisions[node.op, tuple(map(answer, node.args))]
+                precisions += [self._rewritten(in_all_rounds(each, node, [graph]), 1) for each in found]
         return self.passes[-1](showing_precisions(result, precisions))
 
     def _rewritten(self, node: Node, first_pass: int = 0) -> Node:

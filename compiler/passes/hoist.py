@@ -11,6 +11,7 @@ from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement as mv
 from backpass.compiler.ir.energy import Query
 from backpass.compiler.ir.loops import (
+    Final,
     Item,
     Recurrence,
     Result,
@@ -150,14 +151,43 @@ def shared_before(node: Node) -> Node | None:
     for leaf in body_of(op.rounds, node.args):
         if leaf.op in op.slots and not leaf.batched and not _reads_rows(record := loop.yielded(leaf)):
             items[leaf] = replace(item(op.rounds, replace(record, hint=leaf.name)), hint=leaf.name)
-    if not items or not _body_of(node):
-        return None
-    changed = node.with_args(changed_within(op.rounds, node.args, items))
-    return Recurrence.of(changed).remade(changed)
+    return _without(node, items) if items and _body_of(node) else None
 
 
 def _reads_rows(result: Node) -> bool:
     return any(slot.per_example for slot in Recurrence.of(result).first)
+
+
+def unchanged_outside(node: Node) -> Node | None:
+    """A carried value that no round changes, such as the gradient of a running total, is its first."""
+    if not isinstance(op := node.op, Result):
+        return None
+    loop = Recurrence.of(node)
+    same = {slot: first for slot, first in loop.first.items() if loop.following[slot].op == slot}
+    if not same or not _body_of(node):
+        return None
+    if isinstance(op, Final) and op.slots[0] in same:
+        return node.args[0]
+    return _without(node, {leaf: same[leaf.op] for leaf in body_of(op.rounds, node.args) if leaf.op in same})
+
+
+def totals_after(node: Node) -> Node | None:
+    """`total = total + loss(h)` need not keep the products that make the loss in the loop."""
+    if not isinstance(op := node.op, Final) or (following := node.args[len(op.slots)]).op is not ew.add:
+        return None
+    for total, term in (following.args, following.args[::-1]):
+        if total.op == op.slots[0] and total.op not in Recurrence.of(summed := Recurrence.of(node).summed(term)).first:
+            body = _body_of(summed)
+            if body and any(isinstance(each.op, Contract) and each not in body.inside for each in body.tail(term)):
+                return ew.add(node.args[0], summed)
+    return None
+
+
+def _without(result: Node, leaves: dict[Node, Node]) -> Node:
+    """With other values in place of some that it carried."""
+    assert isinstance(result.op, Result)
+    changed = result.with_args(changed_within(result.op.rounds, result.args, leaves))
+    return Recurrence.of(changed).remade(changed)
 
 
 def last_of_yielded(node: Node) -> Node | None:
@@ -171,4 +201,4 @@ def last_of_yielded(node: Node) -> Node | None:
     return None
 
 
-HOIST: tuple[Rule, ...] = (yields_after, sums_after, shared_before, inputs_before, last_of_yielded)
+HOIST: tuple[Rule, ...] = (unchanged_outside, totals_after, yields_after, sums_after, shared_before, inputs_before, last_of_yielded)

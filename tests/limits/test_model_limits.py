@@ -45,14 +45,6 @@ def test_a_model_past_a_limit_is_refused_after_little_work(source, message, monk
     assert len(evaluated) < 5000
 
 
-MEAN_FIELD = """
-input x: binary[2]
-param A: real[2, 2] = 0
-energy e(v: binary[2], h: binary[2], g: binary[2]) { return -(v @ A @ h + h @ A @ g) }
-total = 0
-for i in range(20) { total = total + sum(infer(e(v = x), steps = 1000 - i).g) }
-train { minimize total }
-"""
 CHAIN = "input x: real\nparam w: real = 1\nu = w\nfor i in range(100) { u = sin(u * x) }\n"
 
 
@@ -63,9 +55,8 @@ CHAIN = "input x: real\nparam w: real = 1\nu = w\nfor i in range(100) { u = sin(
         "input x: real\nu = sin(x)\nfor i in range(20000) { u = grad(u, x) }\noutput u",
         CHAIN + "".join(f"train s{i} {{ minimize u\n optimizer = sgd() }}\n" for i in range(90)),
         CHAIN + "".join(f"train s{i} {{ minimize u }}\n" for i in range(2000)),
-        MEAN_FIELD,
     ],
-    ids=["nested grad", "endless grad", "stages", "endless stages", "mean field"],
+    ids=["nested grad", "endless grad", "stages", "endless stages"],
 )
 def test_derivation_stops_at_its_limits(source, monkeypatch):
     monkeypatch.setattr(limits, "DERIVED_OPERATIONS", 10_000)

@@ -13,6 +13,7 @@ param U: real[4, 3] ~ uniform(-0.7, 0.7)
 param E: real[6, 4] ~ uniform(-1, 1)
 param K: real[2, 2] ~ uniform(-1, 1)
 param b: real[4] ~ uniform(-1, 1)
+energy layers(v: binary[4], f: binary[4], g: binary[4]) { return -(f @ W @ v + g @ W @ f + b @ g) }
 """
 # Each leaves its value in `y`.
 CASES = {
@@ -112,6 +113,20 @@ CASES = {
           h = tanh(einsum("ijuv,uv->ij", windows(pad(h, [[1, 0], [0, 1]]) + frame[:, :, 0] * b[0], [2, 2]), K))
           h = h + einsum("ijuv,uv->ij", windows(frame[:, :, 0] * b[1], [2, 2]), K)
         }
+        y = h""",
+    "total": """
+        h = b
+        total = 0
+        n = 4
+        scan x, word in xs, words {
+          if false { n = 5 }
+          h = h + U @ x
+          total = total + cross_entropy(softmax(E @ tanh(h)), word)
+        }
+        y: real[n] = total + h""",
+    "mean field": """
+        h = b
+        scan x in xs[:2] { h = infer(layers(v = sigmoid(U @ x * h)), steps = 3).g }
         y = h""",
     "batch mean": """
         h = b

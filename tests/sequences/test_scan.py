@@ -153,6 +153,39 @@ def test_an_update_may_run_the_objectives_scan_again_with_the_new_weights(build)
     assert model.predict({"x": [1]})["after"] == [(0.5 - 3 * 0.25) ** 3]
 
 
+def test_a_clamp_in_a_scan_is_checked_in_each_round(build_reference):
+    model = build_reference(
+        """input x: real[3]
+        param w: real = 1
+        energy e(v: binary, z: real) { return w * z^2 - 2 * z * v }
+        h = 0
+        scan a in x { h = infer(e(v = a + h)).z / 4 }
+        train { minimize h + w }"""
+    )
+    model.fit({"x": [[0, 1, 0]]}, epochs=1)
+    with pytest.raises(backpass.Error, match="no state"):
+        model.fit({"x": [[1, 1, 0]]}, epochs=1)
+
+
+def test_a_precision_that_is_bad_in_one_round_shows(build_reference):
+    model = build_reference(
+        """input x: real[3]
+        energy e(v: binary, z: real) { return (1 - 2 * v) * z^2 - z }
+        h = 0
+        scan a in x { h = h / 2 + (infer(e(v = a > h + 5)).z > 0) }
+        output h"""
+    )
+    assert model.predict({"x": [[0, 0, 0]]})["h"] == [1.75]
+    with pytest.raises(backpass.Error, match="precision"):
+        model.predict({"x": [[0, 9, 0]]})
+
+
+def test_a_mean_over_the_data_may_be_of_a_scan(build_reference):
+    model = build_reference("input x: real[2]\nh = 1\nscan v in x { h = h * v }\noutput z = h - data_mean(h)")
+    model.fit(data := {"x": [[1, 2], [2, 3]]}, epochs=0)
+    assert model.predict(data)["z"].tolist() == [-2, 2]
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -227,6 +260,11 @@ def test_a_round_is_one_product_and_its_gates_and_no_row_waits(style):
         if task.phase.loop and task.phase.batched:
             loops.setdefault(task.phase.loop, []).append(task.phase.is_product)
     assert list(loops.values()) == [[True, False], [False, False, True]]
+
+
+def test_a_running_loss_keeps_no_product_in_the_loop():
+    source = CELL.replace("yield y = dense(h, 3)", "y = y + sum(dense(h, 3))").replace("rate = 1", "rate, y = 1, 0")
+    assert sum(task.phase.is_product for task in planned(source, "cpu").waves.tasks if task.phase.loop) == 2
 
 
 def test_a_map_leaves_no_loop():
