@@ -36,9 +36,7 @@ def doubtful_clamps(program: Program) -> list[Clamp]:
                 if group.kind != REAL and not (_are_shares(value) if group.kind.classes else _is_within_unit(value)):
                     wrong = _is_wrong(group, value, node.op.masks(node).get(group))
                     test = stamp(reduce("max", in_all_rounds(wrong, node, roots)), node.origin)
-                    clamp = Clamp(
-                        f"clamp {len(found) + 1}", [], test, _is_steady(test, program), _message(group, node)
-                    )
+                    clamp = Clamp(f"clamp {len(found) + 1}", [], test, _is_steady(test, program), _message(group, node))
                     found.setdefault(same(test), clamp).queries.append(node)
     return list(found.values())
 

@@ -172,7 +172,11 @@ class Equations:
             *(each for each in yields if isinstance(each.value.op, Carried)),
             *self._written(loop.body, loop.body),
             *(each for each in yields if not isinstance(each.value.op, Carried)),
-            *(Equation(each, new, section, loop) for slot, each in holders.items() if (new := loop.following[slot]) is not each),
+            *(
+                Equation(each, new, section, loop)
+                for slot, each in holders.items()
+                if (new := loop.following[slot]) is not each
+            ),
         ]
 
     def _look_into(self, equation: Equation) -> None:

@@ -201,4 +201,12 @@ def last_of_yielded(node: Node) -> Node | None:
     return None
 
 
-HOIST: tuple[Rule, ...] = (unchanged_outside, totals_after, yields_after, sums_after, shared_before, inputs_before, last_of_yielded)
+HOIST: tuple[Rule, ...] = (
+    unchanged_outside,
+    totals_after,
+    yields_after,
+    sums_after,
+    shared_before,
+    inputs_before,
+    last_of_yielded,
+)

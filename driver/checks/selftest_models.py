@@ -103,6 +103,22 @@ train {
 }
 """
 
+SCANS = """
+input x: real[2, 2, 3]
+param W: real[3, 3] ~ normal(0, 0.5)
+h: real[3] = 0
+scan part in x {
+  scan row in part { h = tanh(W @ h + row) }
+  yield states = h
+}
+output states
+train {
+  minimize mean(states^2)
+  optimizer = sgd(lr = 0.1)
+  batch = 7
+}
+"""
+
 BY_ROWS = Tuning(workers=2, block_rows=4, split_products=False)
 BY_TILES = Tuning(workers=2, split_products=True)
 
@@ -115,4 +131,5 @@ CHECKS = [
     Check("convolution and pooling", WINDOWS, BY_ROWS),
     Check("loops within a launch", CHAINS, BY_ROWS),
     Check("loops across launches", CHAINS, BY_TILES),
+    Check("nested scans across launches", SCANS, BY_TILES),
 ]

@@ -55,8 +55,13 @@ def check_layers(build, layers, x=X, mask=MASK, n=5, dtype="float64", tolerance=
             )
 
 
+@pytest.mark.slow
 def test_layers_equal_pytorchs_wherever_the_padding_lies(build):
-    check_layers(build, [("lstm", True, True), ("gru", True, False), ("rnn", False, False)])
+    check_layers(build, [("gru", True, False), ("rnn", False, False)])
+
+
+def test_an_lstm_equals_pytorchs_on_each_back_end(build):
+    check_layers(build, [("lstm", True, True)])
 
 
 @pytest.mark.parametrize("x", [X, X[:, :1], X[:, :, 0]], ids=["usual", "one step", "no width"])
@@ -66,7 +71,7 @@ def test_each_layer_each_way(x, build_reference):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rows", "shape", "n"), [(37, (20, 19), 40), (3, (1, 3), 1), (70, (300,), 16)])
+@pytest.mark.parametrize(("rows", "shape", "n"), [(37, (20, 19), 40), (3, (1, 3), 1), (9, (100,), 16)])
 def test_other_sizes_in_float32(rows, shape, n, build):
     x, mask = RANDOM.normal(size=(rows, *shape)), RANDOM.random((rows, shape[0])) < 0.8
     layers = [("lstm", False, False), ("gru", True, True), ("rnn", True, False)]

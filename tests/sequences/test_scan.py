@@ -4,14 +4,18 @@ import re
 
 import numpy as np
 import pytest
+from conftest import BACK_ENDS
+from other_processors import builder_for, share_at_random
+from random_scans import random_scans
 from scanned_models import CASES, DATA, model_of, with_for
 
 import backpass
+from backpass.checks.gradcheck import gradcheck
 from backpass.compiler import pipeline
 from backpass.compiler.targets.opencl.profile import Machine, Profile
 from backpass.compiler.targets.opencl.schedule import schedule
 
-QUICK = ("cell", "nested", "swap")
+QUICK = ("nested", "swap")
 OTHERS = [name for name in CASES if name not in QUICK]
 
 
@@ -25,7 +29,9 @@ def check_against_for(build, build_reference, *names):
     source = model_of(*names)
     model, twin = build(source, dtype="float64"), build_reference(with_for(source), dtype="float64")
     assert_close(model.predict(DATA), twin.predict(DATA))
-    assert_close(*(each.fit(DATA, epochs=2)[-1:] and each.params for each in (model, twin)))
+    for each in (model, twin):
+        each.fit(DATA, epochs=2)
+    assert_close(model.params, twin.params)
 
 
 def test_scans_train_and_predict_as_for_does(build, build_reference):
@@ -41,6 +47,45 @@ def test_other_scans_with_numpy(name, build_reference):
 @pytest.mark.parametrize("names", [OTHERS[::2], OTHERS[1::2]], ids=["even", "odd"])
 def test_other_scans_on_each_back_end(names, build, build_reference):
     check_against_for(build, build_reference, *names)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 3)) for seed in range(24)])
+def test_random_scans_with_numpy(seed, build_reference, monkeypatch):
+    monkeypatch.setitem(CASES, "random", random_scans(seed))
+    check_against_for(build_reference, build_reference, "random")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_any_way_of_sharing_the_rounds_out(seed, build_reference, monkeypatch):
+    wider = re.sub(r"\b4\b(?!, 1\]|, 4, 1)", "20", model_of("nested", "cell"))
+    twin = build_reference(wider, dtype="float64")
+    twin.fit(DATA, epochs=1)
+    share_at_random(monkeypatch, seed)
+    model = builder_for(monkeypatch, 16, 2, launch_each_wave=seed % 2)(wider, dtype="float64")
+    model.fit(DATA, epochs=1)
+    assert_close(model.params, twin.params)
+
+
+def test_gradcheck_passes_through_a_scan_that_stops_a_gradient():
+    source = model_of("cell", "numbers").replace("W @ h +", "W @ h + stop_gradient(h) +")
+    assert all(check.ok for check in gradcheck(source, device="numpy"))
+
+
+@pytest.mark.slow
+def test_each_run_of_a_sweep_is_the_run_made_alone(device):
+    source = "const leak = 0.5\n" + model_of("cell").replace("W @ h +", "leak * W @ h +")
+    result = backpass.sweep(source, DATA, {"leak": [0.3, 0.7]}, [3], epochs=2, **BACK_ENDS[device])
+    for run in (run for row in result.table for run in row.runs):
+        alone = backpass.compile(source, device="numpy", seed=run.seed, consts=run.consts)
+        alone.fit(DATA, epochs=2)
+        assert run.values == pytest.approx(alone.evaluate(DATA), rel=1e-4)
+
+
+def test_a_scan_that_diverges_is_blamed(build_reference):
+    source = "input x: real\nparam w: real = 9\nh = x\nscan _ in range(99) { h = h * w }\ntrain { minimize h }"
+    with pytest.raises(backpass.TrainingError, match=r"(?s)first to be infinite.*scan _"):
+        build_reference(source).fit({"x": [1]})
 
 
 def test_scans_export_to_onnx(build_reference, in_onnx_runtime):
