@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from backpass.compiler.ir.node import BINARY, REAL, Kind, Node, Op, Rounds, Shape
 from backpass.compiler.ir.python_code import Binds, Code, call, shape_code
 
+LONGEST_LIST = 16  # of evenly spaced numbers that is written out
+
 
 @dataclass(frozen=True)
 class Constant(Op):
@@ -31,10 +33,20 @@ class Constant(Op):
         dtype = "int" if node.kind.classes else "real"
         if np.array_equal(self.value, np.arange(node.size)):
             return call("np.arange", node.size, dtype=dtype)
+        if node.size > LONGEST_LIST and (steps := _evenly_spaced(self.value.ravel())):
+            numbers = call("np.arange", steps.start, steps.stop, steps.step).then(f".astype({dtype})")
+            return numbers.then(f".reshape{self.shape}") if node.rank > 1 else numbers
         return call("np.array", _literal(self.value.tolist()), dtype)
 
     def __repr__(self) -> str:
         return f"Constant({_literal(self.value.tolist())})"
+
+
+def _evenly_spaced(values: NDArray[np.float64]) -> range | None:
+    if not (abs(values) < 2**53).all() or not (step := int(values[1] - values[0])):
+        return None
+    steps = range(int(values[0]), int(values[0]) + step * len(values), step)
+    return steps if steps[-1] == values[-1] and np.array_equal(values, steps) else None
 
 
 def _literal(value: Any) -> str:

@@ -143,10 +143,11 @@ class Node:
         if (room := _ROOM.get()) and not next(room, 0):
             raise GraphTooLarge
         self.batched = self.op.is_batched(self.args)
-        self.loops = _NO_LOOPS
+        loops = _NO_LOOPS
         for more in (self.op.changes_with, *(arg.loops for arg in self.args)):
             if more:
-                self.loops = self.loops.union(more) - {self.op.ends}
+                loops = loops.union(more) - {self.op.ends}
+        self.loops = loops
         is_fixed = all(arg.fixed for arg in self.args) if self.args else self.op.is_constant
         self.fixed = is_fixed and not (self.loops or self.op.ends)
 

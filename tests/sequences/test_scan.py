@@ -307,6 +307,18 @@ def test_a_round_is_one_product_and_its_gates_and_no_row_waits(style):
     assert list(loops.values()) == [[True, False], [False, False, True]]
 
 
+def test_a_long_sequence_still_shares_its_weights_among_rows():
+    assert planned(CELL, "cpu", length="20000").team.block_rows >= 8
+
+
+def test_a_class_for_each_of_many_steps_is_picked_without_a_list_of_their_places(build_reference):
+    source = "input p: real[30, 40, 3]\ninput y: class(3)[30, 40]\noutput z = pick(p, y)"
+    p, y = np.arange(3600).reshape(1, 30, 40, 3), np.arange(1200).reshape(1, 30, 40) % 3
+    found = build_reference(source).predict({"p": p, "y": y})["z"]
+    np.testing.assert_equal(found, np.take_along_axis(p, y[..., None], -1)[..., 0])
+    assert "3594" not in pipeline.compile_source(pipeline.Request(source)).text
+
+
 def test_a_running_loss_keeps_no_product_in_the_loop():
     source = CELL.replace("yield y = dense(h, 3)", "y = y + sum(dense(h, 3))").replace("rate = 1", "rate, y = 1, 0")
     assert sum(task.phase.is_product for task in planned(source, "cpu").waves.tasks if task.phase.loop) == 2

@@ -13,6 +13,7 @@ MOST_LINES = 64
 FEWEST_LINES = 16
 # A block takes all its memory however few rows it is given, so wide rows get short blocks.
 MOST_BLOCK_BYTES = 2**25
+FEWEST_IN_A_LOOP = 8  # rows even so, or each round of a long sequence would read its weights for one row alone
 HEAVY = 0.05  # of a row's multiply-adds
 
 
@@ -29,4 +30,5 @@ def block_rows(phases: Sequence[Phase], rows: int, workers: int, machine: Machin
     blocks = min(workers * ceil_div(rows, workers * most), max(2, ceil_div(rows, fewest)), rows)
     row = sum(node.size for phase in phases for node in phase.writes if node.batched) * machine.item_bytes
     chosen = machine.profile.tuning.block_rows or ceil_div(rows, blocks)
-    return min(chosen, MOST_LINES, max(MOST_BLOCK_BYTES // (row + 1), 1))
+    least = FEWEST_IN_A_LOOP if any(phase.loop and phase.batched and phase.is_product for phase in phases) else 1
+    return min(chosen, MOST_LINES, max(MOST_BLOCK_BYTES // (row + 1), least))
