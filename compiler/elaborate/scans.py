@@ -18,6 +18,7 @@ from backpass.compiler.syntax import tree
 class _OpenScan:
     rounds: Rounds
     frame: Frame
+    draws_per_example: bool  # or else it stands in an initial value, or in an optimizer
     carried: dict[str, Node]  # the leaves
     yields: dict[str, tuple[tree.Name, Node]] = field(default_factory=dict)
 
@@ -36,10 +37,10 @@ class Scans(Statements):
             super().run_other(statement)
 
     def fresh_draw(self, shape: Shape) -> Node:
-        """An initial value is drawn once, wherever it is declared."""
+        """It is new in each round, but a parameter that a scan declares is drawn once."""
         draw = super().fresh_draw(shape)
         assert isinstance(draw.op, Uniform)
-        loops = tuple(scan.rounds for scan in self.scans if self.draws_per_example)
+        loops = tuple(scan.rounds for scan in self.scans if scan.draws_per_example == self.draws_per_example)
         return replace(draw, op=replace(draw.op, loops=loops))
 
     def update(self, statement: tree.Update) -> None:
@@ -91,7 +92,11 @@ class Scans(Statements):
             word: Carried(rounds, word, True, value.shape, value.kind if value.kind.classes else REAL).leaf()
             for word, value in first.items()
         }
-        scan, values, declared = _OpenScan(rounds, self.frame, leaves), dict(scope.values), dict(scope.declared)
+        scan, values, declared = (
+            _OpenScan(rounds, self.frame, self.draws_per_example, leaves),
+            dict(scope.values),
+            dict(scope.declared),
+        )
         self.scans.append(scan)
         try:
             scope.values |= {word: stamp(leaf, self.origin(statement.span)) for word, leaf in leaves.items()}

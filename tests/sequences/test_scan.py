@@ -135,6 +135,21 @@ def test_draws_are_new_in_each_round_and_the_same_for_the_gradient(build, build_
     np.testing.assert_allclose(found["slope"], slope)
 
 
+def test_a_scan_in_an_initial_value_draws_anew_in_each_round(build_reference):
+    source = """def walk() {
+      place = 0
+      scan _ in range(8) {
+        move ~ uniform(0, 1)
+        place = place + move
+        yield path = place
+      }
+      return path
+    }
+    param w: real[8] = walk()
+    output w"""
+    assert len(np.unique(np.diff(build_reference(source).params["w"]).round(4))) == 7
+
+
 def test_parameters_are_made_once_and_other_names_end_with_the_loop(build_reference):
     source = """input words: class(5)[4]
     h: real[3] = 0
