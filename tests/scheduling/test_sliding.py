@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from other_processors import builder_for, share_at_random
 from test_products import H100, TWO_CORES, plans
 
+from backpass.compiler.targets.opencl.cpu.code import task_lines
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
 
 CLASSIFIER = """
@@ -159,3 +160,26 @@ def test_a_sum_over_very_many_blocks_does_not_drift(build):
     model = build(f"input x: real[40]\nparam w: real[2] = 0\n{stage}")
     model.fit({"x": np.full((200_000, 40), 0.1, np.float32)}, epochs=1)
     np.testing.assert_allclose(model.params["w"], -3.9, rtol=1e-5)
+
+
+def product_code(source, extents):
+    step, _ = plans(source, TWO_CORES)
+    [task] = [task for task in step.waves.tasks if task.phase.is_product and task.phase.extents == extents]
+    return step.tilings[task], "\n".join(task_lines(step.tilings[task], step.memory))
+
+
+def test_a_strided_gradient_multiplies_none_of_the_zeros_that_fill_up_its_phases():
+    source = "input x: real[16, 16, 16]\nh = conv2d(conv2d(x, 16, 1), 32, 3, 2, 1)\ntrain { minimize sum(h^2) }"
+    tiling, code = product_code(source, (8, 2, 8, 2, 16, 2, 2, 32))
+    assert tiling.tile[1] == 4 and code.count("fma(") == 3 * 3 * tiling.tile[0]
+
+
+def test_the_gradient_through_a_pool_is_skipped_over_across_the_lines_of_an_image():
+    tiling, _ = product_code(CLASSIFIER.format(batch=64), (32, 5, 5, 16, 10, 10))
+    assert tiling.skipping.loops.k[-1].most == 100
+
+
+@pytest.mark.parametrize(("width", "fetches"), [(64, False), (1024, True)])
+def test_weights_beyond_the_cache_are_fetched_ahead(width, fetches):
+    source = f"input x: real[64, 256]\ntrain {{ minimize sum(linear(tanh(x), {2 * width})^2) }}"
+    assert ("PREFETCH_FAR" in product_code(source, (64, 2 * width, 256))[1]) == fetches

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import replace
 
 from backpass.compiler.ir.index import Index
 from backpass.compiler.targets.opencl.code.lines import Lines
@@ -10,6 +9,7 @@ from backpass.compiler.targets.opencl.cpu.loops import steps_in
 from backpass.compiler.targets.opencl.cpu.nest import Corner, Counters, Nest
 from backpass.compiler.targets.opencl.cpu.reductions import load_transposed, reduce_along_lanes, reduce_in_registers
 from backpass.compiler.targets.opencl.cpu.sparse import measure_density, reduce_nonzero_terms
+from backpass.compiler.targets.opencl.cpu.sums import summing_for
 from backpass.compiler.targets.opencl.cpu.tiles import Tiling
 from backpass.compiler.targets.opencl.cpu.vectors import VectorStatements
 from backpass.compiler.targets.opencl.cpu.zeros import Skipping
@@ -23,14 +23,16 @@ from backpass.compiler.targets.opencl.profile import ceil_div
 def task_lines(tiling: Tiling, memory: Memory) -> list[str]:
     code, skipping = Lines(), tiling.skipping
     dense = Nest(tiling.loops, tiling.tile, tiling.summing, memory, code)
-    sparse, reduction = replace(dense, tile=skipping.tile) if skipping else dense, dense.phase.reduction
+    reduction, sparse = dense.phase.reduction, dense
+    if skipping:
+        sparse = Nest(skipping.loops, skipping.tile, summing_for(skipping.loops, skips_zeros=True), memory, code)
     if dense.task.split == "blocks":
         code.add("ENTER_BLOCK(this_block)")
     dense.enter_range()
     if reduction and dense.phase.is_scatter:
         _scatter(dense, reduction)
     elif reduction and skipping and skipping.up_to_density:
-        density = measure_density(dense, reduction.operands[skipping.operand], skipping)
+        density = measure_density(sparse, reduction.operands[skipping.operand], skipping)
         with code.block(f"if ({density} < {skipping.up_to_density:.2f}f)"):
             _tiles(sparse, skipping)
         with code.block("else"):
@@ -98,8 +100,8 @@ def _scatter(nest: Nest, reduction: Reduction) -> None:
             with code.block("for (int target = low; target < high; target++)"):
                 write({ROWS: row}, "0")
         for how in reduction.scatter_passes:
-            with code.block(""), nest.terms() as term:
-                term = {ROWS: row} | term
+            for each, _ in nest.terms([{}]):
+                term = {ROWS: row, **each}
                 code.add(f"const int target = {nest.statements(None).target(nest.point(term, None))};")
                 with code.block(f"if ({is_ours})"):
                     write(term, how)

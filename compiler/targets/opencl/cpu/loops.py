@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from backpass.compiler.ir.index import Index, unflattened
+from backpass.compiler.ir.index import Bound, Index, unflattened
+from backpass.compiler.targets.opencl.cpu.halos import halo_of
 from backpass.compiler.targets.opencl.lowering.primitives import is_row_major
-from backpass.compiler.targets.opencl.phases.expressions import ROWS, Load, along
+from backpass.compiler.targets.opencl.phases.expressions import ROWS, Load, along, axes_in
 from backpass.compiler.targets.opencl.planning.memory import Memory
 from backpass.compiler.targets.opencl.planning.tasks import Task, Team
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div, shares
@@ -103,6 +104,7 @@ class Loops:
     m: Group
     n: Group
     k: list[Group]
+    halo: list[Bound]
 
 
 def loops_of(space: Space, memory: Memory) -> Loops:
@@ -122,8 +124,9 @@ def loops_of(space: Space, memory: Memory) -> Loops:
             m = m[1:]
     m, n = space.last_run(m), space.last_run(n)
     batch = [space.group([axis]) for axis in phase.output_axes if axis not in m + n]
-    k = [space.group(axes, lanes.summed) for axes in _coalesced(space, memory)]
-    return Loops(space, batch, space.group(m), space.group(n, lanes.axis), k)
+    halo = halo_of(phase)
+    k = [space.group(axes, lanes.summed) for axes in _coalesced(space, memory, axes_in(each.position for each in halo))]
+    return Loops(space, batch, space.group(m), space.group(n, lanes.axis), k, halo)
 
 
 def address(load: Load, point: Mapping[int, Index], memory: Memory, space: Space) -> Index:
@@ -142,13 +145,13 @@ def _is_regular(loads: Iterable[Load], group: Group, memory: Memory, space: Spac
     )
 
 
-def _coalesced(space: Space, memory: Memory) -> list[list[int]]:
+def _coalesced(space: Space, memory: Memory, apart: frozenset[int]) -> list[list[int]]:
     """Reduced axes share a loop where that needs no division: where they lie one after another in every operand."""
     phase, groups = space.task.phase, list[list[int]]()
     terms = [step for operand in phase.reduction.operands for step in operand.steps] if phase.reduction else []
     for axis in phase.reduced_axes:
         joined = [*groups[-1], axis] if groups else []
-        if joined and axis != space.cut and space.task.lanes.summed not in joined:
+        if joined and axis != space.cut and not {space.task.lanes.summed, *apart}.intersection(joined):
             loads = (step for step in terms if isinstance(step, Load))
             if _is_regular(loads, space.group(joined), memory, space):
                 groups[-1] = joined

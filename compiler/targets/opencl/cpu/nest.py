@@ -4,15 +4,17 @@
 vector within a tile, and `k0, k1... k` run through the terms.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from backpass.compiler.ir.index import Index
 from backpass.compiler.targets.opencl.code.lines import Lines
-from backpass.compiler.targets.opencl.code.statements import Point, Statements
+from backpass.compiler.targets.opencl.code.statements import Point, Statements, within
+from backpass.compiler.targets.opencl.cpu.halos import at_point, is_outside
 from backpass.compiler.targets.opencl.cpu.loops import Group, Loops, steps_in
 from backpass.compiler.targets.opencl.cpu.sums import Summing
 from backpass.compiler.targets.opencl.cpu.vectors import VectorStatements
@@ -22,9 +24,13 @@ from backpass.compiler.targets.opencl.planning.memory import Memory
 from backpass.compiler.targets.opencl.planning.tasks import Task
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div
 
+MOST_TESTS = 8
+MOST_COPIES = 5
+WORTH_UNROLLING = 0.93  # of the terms are left
+
 Counters = Mapping[int, Index]
 #: Code that goes around the terms which are added in registers.
-Run = AbstractContextManager[None]
+Run = Callable[[], AbstractContextManager[None]]
 
 
 class Corner(NamedTuple):
@@ -146,15 +152,15 @@ class Nest:
             yield
 
     @contextmanager
-    def outer_terms(self, run: Run | None = None) -> Iterator[dict[int, Index]]:
-        """The loops of a reduction that lie around its last group's."""
+    def outer_terms(self, run: Run | None = None, unrolled: int = 0) -> Iterator[dict[int, Index]]:
+        """The loops of a reduction that lie around its last group's, but for the innermost few."""
         counters: dict[int, Index] = {}
         with ExitStack() as stack:
             if run and self.summing.group is None:
-                stack.enter_context(run)
+                stack.enter_context(run())
             if ROWS in self.phase.reduced_axes and not self.task.accumulates:
                 stack.enter_context(self.each_block())
-            for number, group in enumerate(self.loops.k[:-1]):
+            for number, group in enumerate(self.loops.k[: -1 - unrolled]):
                 start, group = stack.enter_context(self._runs(number, group, run))
                 counter = stack.enter_context(self.code.loop(f"k{number}", group.most, group.here))
                 counters |= group.point(start + counter)
@@ -163,18 +169,54 @@ class Nest:
     @contextmanager
     def _runs(self, number: int, group: Group, run: Run | None) -> Iterator[tuple[Index, Group]]:
         if run and self.summing.group == number:
-            with self.pieces("k_run", group, self.summing.length) as piece, run:
+            with self.pieces("k_run", group, self.summing.length) as piece, run():
                 yield piece
         else:
             yield Index(), group
 
+    def terms(self, places: Sequence[Counters], run: Run | None = None) -> Iterator[tuple[Counters, list[int]]]:
+        """Each term of the reduction, with the numbers of the places whose totals it may change.
+
+        `run` goes around all of a short sum's terms, or around each run of a long one's. Terms that meet only a halo
+        are left out: of the code, where that is known now, and else by a test.
+        """
+        unrolled = self._to_unroll(places)
+        with self.outer_terms(run, len(unrolled)) as outer:
+            for fixed in _each_point(unrolled):
+                if inside := self._inside(places, outer | fixed):
+                    tests = dict.fromkeys(" && ".join(each) for each in inside.values())
+                    head = "" if "" in tests or len(tests) > MOST_TESTS else f"if ({' || '.join(tests)})"
+                    with self.code.block(head), self._inner_terms(outer | fixed, run) as term:
+                        yield term, list(inside)
+
+    def _inside(self, places: Sequence[Counters], term: Counters) -> dict[int, list[str]]:
+        """For each place that the term may reach, the tests that are left."""
+        if not self.loops.halo:
+            return dict.fromkeys(range(len(places)), [])
+        summed, inside = self.task.lanes.summed, {}
+        for number, place in enumerate(places):
+            at = self.point({**place, **term}, None).at
+            bounds = at_point(self.loops.halo, {a: at[a] for a in at if a not in (self.task.lanes.axis, summed)})
+            if not any(is_outside(*bound) for bound in bounds):
+                inside[number] = [test for position, extent in bounds for test in within(position, 0, extent)]
+        return inside
+
+    def _to_unroll(self, places: Sequence[Counters]) -> list[Group]:
+        """The outer loops that get a copy of the inner one for each round, since some copies are then shorter."""
+        outer, best, least = self.loops.k[:-1], list[Group](), len(places) * WORTH_UNROLLING
+        for first in reversed(range(len(outer) if self.loops.halo else 0)):
+            groups, copies = outer[first:], math.prod(group.most for group in outer[first:])
+            if copies > MOST_COPIES or self.summing.group == first or not groups[0].here.isdigit():
+                break
+            if (left := sum(len(self._inside(places, fixed)) for fixed in _each_point(groups)) / copies) < least:
+                best, least = groups, left * WORTH_UNROLLING
+        return best
+
     @contextmanager
-    def terms(self, run: Run | None = None) -> Iterator[dict[int, Index]]:
-        """Each term of the reduction. `run` goes around all of a short one's, or around each run of a long one's."""
+    def _inner_terms(self, counters: dict[int, Index], run: Run | None) -> Iterator[dict[int, Index]]:
         assert self.phase.reduction
         group, name = self.loops.k[-1] if self.loops.k else Group(), "k"
         with ExitStack() as stack:
-            counters = stack.enter_context(self.outer_terms(run))
             start, group = stack.enter_context(self._runs(len(self.loops.k) - 1, group, run))
             # An axis that an operand has in panels gets two loops, which need no division.
             axes = [axis for axis in group.axes if len(group.axes) == 1 and axis != self.task.lanes.summed]
@@ -197,3 +239,9 @@ class Nest:
             is_even = lengths == {size} and (ROWS not in group.axes or math.prod(group.inner) % size == 0)
             here = str(size) if is_even else f"min({size}, {group.here} - {number * size})"
             yield number * size, Group(group.axes, group.inner, tuple(lengths), here)
+
+
+def _each_point(groups: Sequence[Group]) -> Iterator[dict[int, Index]]:
+    for numbers in itertools.product(*(range(group.most) for group in groups)):
+        points = (group.point(Index(offset=number)) for group, number in zip(groups, numbers, strict=True))
+        yield {axis: index for point in points for axis, index in point.items()}

@@ -1,7 +1,10 @@
 """Ways to fill a tile, before the epilogue takes it over."""
 
+from functools import partial
+
 from backpass.compiler.ir.index import Index
 from backpass.compiler.targets.opencl.cpu.nest import Corner, Counters, Nest
+from backpass.compiler.targets.opencl.cpu.prefetch import fetch_next_panel
 from backpass.compiler.targets.opencl.cpu.tiles import dot_tile
 from backpass.compiler.targets.opencl.phases.phase import Reduction
 from backpass.compiler.targets.opencl.profile import ceil_div
@@ -14,9 +17,12 @@ def reduce_in_registers(nest: Nest, reduction: Reduction, corner: Corner) -> Non
     statements, slots = nest.statements(axis), {name: slot for slot, name in enumerate(places)}
     code.add(f"const {statements.type} start = {statements.number(reduction.neutral)};")
     nest.summing.start(code, statements.type, "tile", len(slots))
-    with nest.terms(nest.summing.run(code, statements.type, "tile", slots, "start")) as term:
-        for name, place in places.items():
-            code.add(f"{name} = {statements.accumulated(name, nest.point(place | term, axis))};")
+    names, run = list(places), partial(nest.summing.run, code, statements.type, "tile", slots, "start")
+    for term, reached in nest.terms(list(places.values()), run):
+        statements = nest.statements(axis)
+        fetch_next_panel(nest, corner, term)
+        for name in (names[number] for number in reached):
+            code.add(f"{name} = {statements.accumulated(name, nest.point({**places[name], **term}, axis))};")
 
 
 def reduce_along_lanes(nest: Nest, reduction: Reduction, corner: Corner, lanes_axis: int) -> None:
@@ -27,9 +33,9 @@ def reduce_along_lanes(nest: Nest, reduction: Reduction, corner: Corner, lanes_a
     each = dot_tile(rows, along.most, nest.machine)[1] if nest.phase.is_product else 1
     accumulators = {f"acc{m}_{one}": (m, one) for m in range(rows) for one in range(each)}
 
-    def add_terms(term: Counters, inside: str) -> None:
+    def add_terms(term: Counters, reached: list[int], inside: str) -> None:
         statements = nest.statements(lanes_axis)
-        for name, (m, one) in accumulators.items():
+        for name, (m, one) in (item for item in accumulators.items() if item[1][0] in reached):
             element = along.point(along.inside(corner.n * lanes + group * each, each, one))
             combined = statements.accumulated(
                 name, nest.point({**nest.in_tile(corner, m, 0), **element, **term}, lanes_axis)
@@ -41,14 +47,17 @@ def reduce_along_lanes(nest: Nest, reduction: Reduction, corner: Corner, lanes_a
     with code.loop("group", ceil_div(elements, each), rolled=True) as group:
         slots = {name: group * each + m * lanes + one for name, (m, one) in accumulators.items()}
         valid = "1" if axis is None else nest.valid(axis, corner.n)
-        run = nest.summing.run(code, "vec", "folded", slots, nest.statements(lanes_axis).number(reduction.neutral))
-        with code.block("" if valid.isdigit() else f"if ({group * each} < {valid})"), nest.terms(run) as term:
-            inside = nest.valid(lanes_axis, term[lanes_axis])
-            if has_shortcut := inside != str(lanes) and len(accumulators) > 1:
-                with code.block(f"if ({inside} == LANES)"):
-                    add_terms(term, str(lanes))
-            with code.block("else" if has_shortcut else ""):
-                add_terms(term, inside)
+        run = partial(
+            nest.summing.run, code, "vec", "folded", slots, nest.statements(lanes_axis).number(reduction.neutral)
+        )
+        with code.block("" if valid.isdigit() else f"if ({group * each} < {valid})"):
+            for term, reached in nest.terms([nest.in_tile(corner, m, 0) for m in range(rows)], run):
+                inside = nest.valid(lanes_axis, term[lanes_axis])
+                if has_shortcut := inside != str(lanes) and len(accumulators) > 1:
+                    with code.block(f"if ({inside} == LANES)"):
+                        add_terms(term, reached, str(lanes))
+                with code.block("else" if has_shortcut else ""):
+                    add_terms(term, reached, inside)
     with code.loop("m", rows, rolled=True) as m:
         fold = f"of_lanes(folded[{m * lanes}])" if axis is None else f"of_each(folded + {m * lanes}, {elements})"
         code.add(f"tile[{m}] = {reduction.how}_{fold};")

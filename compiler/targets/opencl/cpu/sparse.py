@@ -1,6 +1,6 @@
 """A product that visits only the terms where one operand is not zero.
 
-It adds them in the dense product's order, so with finite operands both give the same bits.
+It adds them in the dense product's order.
 """
 
 from backpass.compiler.ir.index import Index
@@ -25,7 +25,8 @@ def measure_density(nest: Nest, operand: Operand, skipping: Skipping) -> str:
         if operand.node.batched and task.split != "blocks":
             code.add(f"ENTER_BLOCK({first})")
         with code.loop("line", lines) as line, code.loop("v", vectors.most, vectors.here) as vector:
-            sampled = across.point(Index.of(f"min({line}, {across.here} - 1)", lines - 1, ["line"]))
+            evenly = f"({line} * 2 + 1) * ({across.here}) / {2 * lines}"
+            sampled = across.point(Index.of(f"({evenly})", across.most - 1, ["line"]))
             point = nest.point({**dict.fromkeys(operand.axes, Index()), **sampled, axis: vector}, axis)
             value = nest.statements(axis).value(operand.value, point)
             code.add(f"seen += {value} != 0 && FIRST({point.valid}) ? (vec)(1) : (vec)(0);")

@@ -13,8 +13,8 @@ from backpass.compiler.targets.opencl.phases.phase import MOST_PLAIN_BLOCKS
 from backpass.compiler.targets.opencl.profile import ceil_div
 
 RUN = 64  # terms of a long sum that are added in a register, before they join its total
-LONGEST_RUN = 2 * RUN
-MOST_PLAIN_RUNS = 256
+LONGEST_RUN = 3 * RUN
+MOST_PLAIN_RUNS = LONGEST_PLAIN_SUM - LONGEST_RUN - MOST_PLAIN_BLOCKS
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def summing_for(loops: Loops, skips_zeros: bool) -> Summing:
     if terms <= most:
         return Summing()
     group, longest = len(lengths) - 1, RUN if skips_zeros else LONGEST_RUN
-    while group and math.prod(lengths[group:]) <= longest // 2 and not skips_zeros:
+    while group and math.prod(lengths[group:]) <= longest and not skips_zeros:
         group -= 1
     inner = math.prod(lengths[group + 1 :])
     return Summing(group, longest // inner, terms // (min(longest // inner, lengths[group]) * inner) > MOST_PLAIN_RUNS)

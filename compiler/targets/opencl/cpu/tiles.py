@@ -33,7 +33,7 @@ class Tiling:
 def tiling(task: Task, memory: Memory, machine: Machine, team: Team) -> Tiling:
     loops = loops_of(Space(task, machine, team), memory)
     skipping = plan_skipping(loops, memory) if machine.profile.tuning.skip_zeros else None
-    return Tiling(loops, _tile(loops, memory), summing_for(loops, bool(skipping)), skipping)
+    return Tiling(loops, _tile(loops, memory), summing_for(loops, bool(skipping and skipping.loops is loops)), skipping)
 
 
 def _tile(loops: Loops, memory: Memory) -> tuple[int, int]:

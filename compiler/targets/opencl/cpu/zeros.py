@@ -1,6 +1,6 @@
 """Finds the products whose operand may be mostly zeros, so that its kernel can skip them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir.leaves import Input, scalar_of
@@ -9,6 +9,7 @@ from backpass.compiler.ir.node import BINARY, Node
 from backpass.compiler.targets.opencl.cpu.loops import Loops
 from backpass.compiler.targets.opencl.lowering.primitives import Copy
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
+from backpass.compiler.targets.opencl.phases.layout import MULTIPLY_ADD
 from backpass.compiler.targets.opencl.phases.phase import Phase
 from backpass.compiler.targets.opencl.planning.memory import Memory
 from backpass.compiler.targets.opencl.profile import Machine, ceil_div
@@ -17,13 +18,19 @@ MASK_BITS = 64  # terms at a time, whose rows of the other operand then stay in 
 FEWEST_TERMS = 24
 FEWEST_VECTORS, MOST_VECTORS = 4, 8
 TILE_LENGTH = 64
-# Each term that is not skipped loads every vector that it adds, where a register tile loads it once for many rows.
-BREAK_EVEN_DENSITY = 0.62
+DENSE_SHARE = 0.95  # of the peak
+# In cycles. A term that is not skipped loads each vector that it adds; a register tile loads it once for many rows.
+EACH_MASK = 60
+EACH_LOAD = 0.585
+LEAST_LOADS = 8  # however few there are, a term waits so long for the one before
+DIVIDING = 1.7  # what a term's cost grows by if its address needs a division
+WORTH_SKIPPING = 0.1  # a density
 
 
 @dataclass(frozen=True)
 class Skipping:
     operand: int
+    loops: Loops
     lies_along_terms: bool  # or else along M
     tile: tuple[int, int]
     up_to_density: float | None  # above it, the dense code runs
@@ -54,18 +61,28 @@ def zeros_to_skip(phase: Phase, vector_axis: int | None, machine: Machine) -> in
 
 
 def plan_skipping(loops: Loops, memory: Memory) -> Skipping | None:
-    task, machine = loops.space.task, loops.space.machine
+    space, task, machine = loops.space, loops.space.task, loops.space.machine
     position = zeros_to_skip(task.phase, task.lanes.axis, machine) if task.lanes.summed is None else None
-    if position is None or not task.phase.reduction or loops.k[-1].most < FEWEST_TERMS or loops.n.most < FEWEST_VECTORS:
+    if position is None or not task.phase.reduction or loops.n.most < FEWEST_VECTORS:
         return None
-    operand, terms = task.phase.reduction.operands[position], loops.k[-1]
+    operand = task.phase.reduction.operands[position]
     along_terms, along_m = (
-        len(each.axes) == 1 and memory.lies_along(operand, each.axes[0]) for each in (terms, loops.m)
+        len(each.axes) == 1 and memory.lies_along(operand, each.axes[0]) for each in (loops.k[-1], loops.m)
     )
-    if not (along_terms or along_m):
+    if along_m and not along_terms and loops.k[-1].most < MASK_BITS and len(loops.k) > 1:
+        # Short lines of an image share a mask, which is worth a division for each term that is not skipped.
+        joined = space.last_run([axis for axis in task.phase.reduced_axes if axis != ROWS])
+        outer = [space.group([axis]) for axis in task.phase.reduced_axes if axis not in joined]
+        loops = replace(loops, k=[*outer, space.group(joined)])
+    terms = loops.k[-1].most
+    if not (along_terms or along_m) or terms < FEWEST_TERMS:
         return None
     columns = ceil_div(loops.n.most, ceil_div(loops.n.most, MOST_VECTORS))
     rows = min(TILE_LENGTH, loops.m.most if along_terms else machine.vectors(loops.m.most) * machine.lanes)
+    each_term = EACH_LOAD * max(columns + 1, LEAST_LOADS) * (DIVIDING if len(loops.k[-1].axes) > 1 else 1)
+    limit = (columns * MULTIPLY_ADD / DENSE_SHARE - EACH_MASK / min(terms, MASK_BITS)) / each_term
+    skipping = Skipping(position, loops, along_terms, (rows, columns), limit)
     # Zeros and ones need no multiplication, and so hardly lose even where none is skipped.
-    limit = BREAK_EVEN_DENSITY - 3 / min(terms.most, MASK_BITS) + 3 / MASK_BITS
-    return Skipping(position, along_terms, (rows, columns), None if operand.node.kind == BINARY else limit)
+    if operand.node.kind == BINARY and len(loops.k[-1].axes) == 1:
+        return replace(skipping, up_to_density=None)
+    return skipping if limit > WORTH_SKIPPING else None

@@ -87,7 +87,7 @@ def _is_cheaper_again(node: Node, users: Mapping[Node, list[Node]]) -> bool:
     if node.op not in (ew.add, ew.sub, ew.mul, ew.eq) or not node.batched:
         return False
     large, small = sorted(node.args, key=lambda arg: (arg.batched, arg.size), reverse=True)
-    is_kept = len(users[large]) > 1 and large.shape == node.shape and bool(large.args)
+    is_kept = (len(users[large]) > 1 or overlaps(large)) and large.shape == node.shape and bool(large.args)
     return is_kept and len(squeezed(small.shape)) < len(squeezed(node.shape)) > 1
 
 
