@@ -25,7 +25,7 @@ def not_a_value(value: Closure | Builtin | Clamped | Record | Text) -> str:
     if isinstance(value, Record):
         return f"the result of {value.maker}; choose a group, as in .{next(iter(value.members), 'h')}"
     if isinstance(value, Text):
-        return "text, which stands only for the subscripts of einsum"
+        return "text, which only einsum's subscripts may be; write a number, as in padding = 1"
     if isinstance(value, Clamped):
         return "a clamped energy; pass it to infer, free_energy, gibbs, cd or pcd"
     return f"a function; call it, as in {value.name if isinstance(value, Builtin) else value.definition.name.text}(x)"

@@ -11,7 +11,7 @@ from backpass.base.atomic import StrPath, check_writable
 from backpass.base.errors import DataError, Error
 from backpass.cli.options import form
 from backpass.data.files import Arrays, DataSource, read_data
-from backpass.data.images.folder import ImageFolder
+from backpass.data.images.folder import ImageFolder, has_images
 from backpass.runtime.tables.sources import TableSource
 
 SWEEP_RECORD = ".sweep"  # follows the name of a sweep's output
@@ -26,9 +26,11 @@ def load_data(
         if inputs is not None and source.input_name and unicodedata.normalize("NFKC", source.input_name) not in inputs:
             raise DataError(f"the model has no input '{source.input_name}'; it has {', '.join(inputs) or 'none'}")
     for source in sources:
-        if source.path.is_dir():
+        if has_images(source.path):
             if len(sources) > 1 or source.input_name or (option == "data" and form(args)):
-                raise DataError(f"{source.path} is a folder, which takes no other file, input's name or table's form")
+                raise DataError(
+                    f"images come as one folder or file, so {source.path} takes no other file, name or form"
+                )
             return ImageFolder(source.path)
         if source.is_table():
             if len(sources) > 1:

@@ -10,7 +10,7 @@ from backpass.base.functions import Array
 from backpass.building import build
 from backpass.compiler.pipeline import Request
 from backpass.data.declared import declared_inputs
-from backpass.data.images.folder import ImageFolder
+from backpass.data.images.folder import ImageFolder, has_images
 from backpass.data.tabular import Training, table_rows
 from backpass.runtime.core.labels import ClassNames, Labelling
 from backpass.runtime.streaming.holding import lazy_if_large
@@ -32,7 +32,7 @@ Data = Values | Frame | str | os.PathLike[str] | TableSource | ImageFolder
 
 def in_form(data: Data, form: Mapping[str, Any]) -> Data:
     """A table with the keywords that overrule its form, a folder, or arrays."""
-    if isinstance(data, str | os.PathLike) and os.path.isdir(data):
+    if isinstance(data, str | os.PathLike) and has_images(data):
         data = ImageFolder(data)
     if is_table(data):
         return data if isinstance(data, TableSource) and not form else TableSource(data, **form)

@@ -209,3 +209,15 @@ def test_the_first_model_for_a_folder_learns_shapes(cli):
     printed = cli(shlex.join(command) + " --device numpy --epochs 25").out
     assert ["valid_accuracy", "1"] in map(str.split, printed.splitlines())
     assert "two or more classes" in cli("new images --data 'my bars/up'", status=1).err
+
+
+def test_one_image_is_a_folder_of_one():
+    save("photos/b.PNG", Image.new("L", (2, 2), 7))
+    save("photos/a.png", Image.new("L", (2, 2), 9))
+    model = backpass.compile("input x: real[2, 2]\noutput y = sum(x)", device="numpy")
+    assert {name: list(values) for name, values in model.predict("photos/b.PNG").items()} == {
+        "file": ["b.PNG"],
+        "y": [28],
+    }
+    with pytest.raises(backpass.DataError, match="missing.png"):
+        model.predict("photos/missing.png")

@@ -18,16 +18,21 @@ ENDINGS = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".
 CLUTTER = {"thumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin"}
 
 
+def has_images(path: str | os.PathLike[str]) -> bool:
+    return os.path.isdir(path) or os.fspath(path).lower().endswith(ENDINGS)
+
+
 class ImageFolder:
-    """It is listed when it is first read, and decoded once for each shape."""
+    """It is listed when it is first read, and decoded once for each shape. One image stands for a folder of one."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.only = None if os.path.isdir(path) else Path(path).name
+        self.path = Path(path).parent if self.only else Path(path)
         self.decoded: dict[tuple[int, ...], Rows] = {}
 
     @cached_property
     def _files(self) -> list[str]:
-        return list(_walk(self.path, "", {os.path.realpath(self.path)}))
+        return [self.only] if self.only else list(_walk(self.path, "", {os.path.realpath(self.path)}))
 
     @cached_property
     def images(self) -> list[str]:
