@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from backpass.compiler import pipeline
 from backpass.compiler.ir.program import Routine, inputs_of, variables_of
-from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.simplify_routine import simplify_routine
+from backpass.compiler.routines.assemble import Derived
 from backpass.compiler.targets.embedding import runtime_for
 from backpass.compiler.targets.module import CORE, numpy_code, write_spec
 from backpass.compiler.templating import render

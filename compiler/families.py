@@ -13,10 +13,10 @@ from backpass.compiler import pipeline
 from backpass.compiler.ir.leaves import Constant, Variable
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.lift import numbers, outline, with_numbers
 from backpass.compiler.passes.simplify_routine import simplify_routine
 from backpass.compiler.pipeline import Request
+from backpass.compiler.routines.assemble import Derived
 
 
 @dataclass(frozen=True)

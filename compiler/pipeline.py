@@ -13,7 +13,7 @@ from backpass.compiler.targets.opencl.profile import Machine, Profile
 
 if TYPE_CHECKING:
     from backpass.compiler.ir.program import Program, Routine
-    from backpass.compiler.passes.assemble import Derived
+    from backpass.compiler.routines.assemble import Derived
     from backpass.compiler.syntax import tree
 
 
@@ -78,7 +78,7 @@ def generate(request: Request, derived: Derived, until: str = "module") -> Compi
     if request.profile is None:
         code = numpy_code(derived.mapped(pack_exchanges), split)
     else:
-        from backpass.compiler.targets.opencl.code.emit import opencl_code
+        from backpass.compiler.targets.opencl.emit import opencl_code
         from backpass.compiler.targets.opencl.schedule import schedule
 
         machine = Machine(request.profile, request.dtype)
@@ -119,7 +119,7 @@ def elaborated(request: Request, statements: list[tree.Statement] | None = None)
 
 @_refusing_depth()
 def differentiated(program: Program) -> Derived:
-    from backpass.compiler.passes.assemble import assemble
+    from backpass.compiler.routines.assemble import assemble
 
     with reporting_mistakes():
         return assemble(program)

@@ -22,7 +22,10 @@ LISTING = "import sys; from backpass.__main__ import main; status = main(); prin
 
 EXTRAS = {"bs4", "matplotlib", "mpi4py", "numpy.ma", "onnx", "PIL", "polars", "pygments", "sklearn", "tqdm"}
 BACK_ENDS = {"jinja2", "backpass.compiler.targets.numpy", "backpass.compiler.targets.opencl.schedule"}
-FRONT_END = {"lark", *(f"backpass.compiler.{stage}" for stage in ("syntax", "elaborate", "ir", "passes", "energy"))}
+FRONT_END = {
+    "lark",
+    *(f"backpass.compiler.{stage}" for stage in ("syntax", "elaborate", "ir", "passes", "energy", "routines")),
+}
 RUNNING = {"pyopencl", "safetensors", "numpy.random", "backpass.model", "backpass.data.files"}
 
 

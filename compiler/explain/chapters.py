@@ -15,11 +15,11 @@ from backpass.compiler.ir.node import Node, Op, Origin, stamp, topological, user
 from backpass.compiler.ir.program import EnergyModel, Kept, Program
 from backpass.compiler.ir.reductions import batch_mean
 from backpass.compiler.ir.tables import AliasTable
-from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.differentiate import differentiate
-from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.rewrite import substitute_all
-from backpass.compiler.passes.training import Training
+from backpass.compiler.routines.assemble import Derived
+from backpass.compiler.routines.forward import Forward, watched_values
+from backpass.compiler.routines.training import Training
 
 ENERGY_TERMS = 32  # so that each conditional can be read by itself
 TITLES = {"forward": "Forward pass", "backward": "Backward pass", "update": "Update"}

@@ -16,9 +16,9 @@ from backpass.compiler.explain.graph import HEIGHT, Graph
 from backpass.compiler.explain.notations import Html
 from backpass.compiler.ir.node import Node
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.pipeline import Request
-from backpass.compiler.targets.opencl.code.emit import opencl_code
+from backpass.compiler.routines.assemble import Derived
+from backpass.compiler.targets.opencl.emit import opencl_code
 from backpass.compiler.targets.opencl.planning.plan import title
 from backpass.compiler.targets.opencl.profile import Machine, Profile
 from backpass.compiler.targets.opencl.schedule import schedule

@@ -6,21 +6,14 @@ from dataclasses import dataclass
 from backpass.compiler.ir.movement import View
 from backpass.compiler.ir.node import REAL, Node, topological
 from backpass.compiler.ir.program import Program, Routine, inputs_of, variables_of
-from backpass.compiler.passes.assemble import Derived, StageRoutines
+from backpass.compiler.routines.assemble import Derived, StageRoutines
 from backpass.compiler.targets.embedding import runtime_for
 from backpass.compiler.targets.numpy.functions import Function, write_function
-from backpass.compiler.targets.opencl.profile import Profile
 from backpass.compiler.templating import literal, render
 
 # Where generated code finds the names that it does not define.
 CORE = ("backpass.base.functions", "backpass.runtime.core.clock", "backpass.runtime.core.spec")
 FOR_NUMPY = (*CORE, "backpass.runtime.core.module", "backpass.runtime.ranks.rows")
-FOR_OPENCL = (
-    *CORE,
-    "backpass.runtime.opencl.kernels",
-    "backpass.runtime.opencl.module",
-    "backpass.runtime.ranks.exchange",
-)
 
 
 @dataclass
@@ -41,22 +34,6 @@ def numpy_code(derived: Derived, split: Sequence[str] = ()) -> BackEndCode:
     functions = [write_function(routine, classes) for routine in derived.batch_routines]
     text = "".join(f"{name} = on_own_rows({name})\n\n\n" for name in split)
     return BackEndCode("Module", FOR_NUMPY, "It needs only NumPy.", functions, text)
-
-
-def kernel_code(text: str, profile: Profile) -> BackEndCode:
-    device = (
-        f"a GPU of {profile.workers} compute units, with work-groups of {profile.group_items} items "
-        f"and {profile.local_bytes // 1024} KB of local memory"
-        if profile.style == "gpu"
-        else f"a CPU of {profile.workers} core{'s' * (profile.workers > 1)}, with {profile.vector_bytes}-byte vectors"
-    )
-    notes = [
-        f"Its kernels are tuned for {device}. They run on other devices too. "
-        "The kernels follow the runtime, near the end of this file.",
-        'It takes the best device that works, a GPU first. use_device("opencl:1") or --device opencl:1 names another.',
-    ]
-    requirements = "It needs only NumPy, pyopencl and an OpenCL driver."
-    return BackEndCode("OpenCLModule", FOR_OPENCL, requirements, text=text, notes=notes)
 
 
 def write_module(derived: Derived, code: BackEndCode, filename: str, dtype: str, standalone: bool) -> str:

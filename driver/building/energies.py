@@ -85,9 +85,9 @@ class EnergyTools:
         return self.run.count("seed") if seed is None else seed
 
     def sample(self, count: int, steps: int, seed: int | None) -> dict[str, Array]:
-        from backpass.compiler.energy import tools
+        from backpass.compiler.routines import samplers
 
-        free, energies = self._tool(tools.free_outputs), list(self.program.energies.values())
+        free, energies = self._tool(samplers.free_outputs), list(self.program.energies.values())
         samples = free.predict({}, seed, rows=count) if free.spec.outputs else {}
         usable = [energy for energy in energies if not energy.per_example]
         if not samples and not energies:
@@ -95,7 +95,7 @@ class EnergyTools:
         random = np.random.default_rng(self._seed(seed))
         # With nothing else to give, an energy that reads per-example values gets to say why it cannot be sampled.
         for energy in usable if usable or samples else energies:
-            units = chains.sample_units(self._tool(tools.gibbs_rounds, energy), count, steps, random)
+            units = chains.sample_units(self._tool(samplers.gibbs_rounds, energy), count, steps, random)
             prefix = f"{energy.name}." if len(energies) > 1 or samples.keys() & units.keys() else ""
             samples |= {prefix + name: value for name, value in units.items()}
         return samples
@@ -112,7 +112,7 @@ class EnergyTools:
         return energies[name]
 
     def log_partition(self, name: str | None, method: str, count: int, steps: int, seed: int | None) -> LogPartition:
-        from backpass.compiler.energy import tools
+        from backpass.compiler.routines import samplers
 
         if (scoring := self._scoring_tools()) is not self:
             return scoring.log_partition(name, method, count, steps, seed)
@@ -120,33 +120,35 @@ class EnergyTools:
         if method not in METHODS:
             raise CompileError(f"the method is 'exact' or 'ais', not {method!r}")
         if method == "exact":
-            return chains.enumerated_log_partition(self._tool(tools.enumeration, energy))
+            return chains.enumerated_log_partition(self._tool(samplers.enumeration, energy))
         random = np.random.default_rng(self._seed(seed))
-        search, scorer = self._tool(tools.mode_search, energy), self._tool(tools.tempered_free_energy, energy)
-        return chains.annealed_log_partition(search, scorer, self._tool(tools.annealing, energy), count, steps, random)
+        search, scorer = self._tool(samplers.mode_search, energy), self._tool(samplers.tempered_free_energy, energy)
+        return chains.annealed_log_partition(
+            search, scorer, self._tool(samplers.annealing, energy), count, steps, random
+        )
 
     def likelihood(self, data: Mapping[str, Any], count: int, steps: int, seed: int | None) -> list[Likelihood]:
-        from backpass.compiler.energy import tools
+        from backpass.compiler.routines import samplers
 
         if (scoring := self._scoring_tools()) is not self:
             return scoring.likelihood(data, count, steps, seed)
-        queries = tools.fitted_energies(self.program)
+        queries = samplers.fitted_energies(self.program)
         if not queries:
             raise CompileError("a likelihood needs an energy that a stage fits to data with cd or pcd")
         found, partitions = [], dict[str, LogPartition]()
         for node, query in queries.items():
             name = query.groups[0].energy
-            energy, scorer = self.program.energies[name], self._tool(tools.scoring, node, query)
+            energy, scorer = self.program.energies[name], self._tool(samplers.scoring, node, query)
             assert scorer.spec.evaluate and node.origin
             Dataset(scorer.spec, data).require(scorer.spec.evaluate.needs[FREE_ENERGY], "the likelihood")
             with pipeline.reporting_mistakes():
-                can_enumerate = tools.can_enumerate(self.program, energy)
+                can_enumerate = samplers.can_enumerate(self.program, energy)
             means = scorer.evaluate(data, seed)
-            is_bound = tools.is_bound(self.program, query, bool(means[tools.INCOMPLETE]))
+            is_bound = samplers.is_bound(self.program, query, bool(means[samplers.INCOMPLETE]))
             if name not in partitions:
                 partitions[name] = self.log_partition(name, "exact" if can_enumerate else "ais", count, steps, seed)
             kinds = ("bound", "estimate of a bound") if is_bound else ("exact", "estimate")
-            kind = "score" if means[tools.FRACTIONAL] else kinds[not can_enumerate]
+            kind = "score" if means[samplers.FRACTIONAL] else kinds[not can_enumerate]
             score, log_z = -means[FREE_ENERGY], partitions[name]
             found.append(
                 Likelihood(

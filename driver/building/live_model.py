@@ -137,7 +137,7 @@ class Built:
 
     def explained(self, diverged: Diverged, settings: dict[str, dict[str, str]]) -> TrainingError:
         """Runs the bad step once more, with a look at every value in it."""
-        from backpass.compiler.passes.trace import Trace
+        from backpass.compiler.routines.trace import Trace
 
         request = replace(self.request, settings=settings)
         trace = Trace(pipeline.differentiated(pipeline.elaborated(request)), diverged.stage)

@@ -10,7 +10,7 @@ from backpass.base.functions import Array
 from backpass.building import build
 from backpass.building.live_model import make_engine
 from backpass.compiler import pipeline
-from backpass.compiler.passes.probe import HELD, probed
+from backpass.compiler.routines.probe import HELD, probed
 from backpass.data.random_rows import random_rows
 from backpass.runtime.core.dataset import Dataset
 from backpass.runtime.core.run import Run, new_state

@@ -16,8 +16,8 @@ from backpass.compiler.exporting import inputs_read
 from backpass.compiler.ir.leaves import Uniform
 from backpass.compiler.ir.node import topological
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.pipeline import Request
+from backpass.compiler.routines.assemble import Derived
 
 # A protocol buffer holds less than 2 GiB. The rest is room for the graph.
 MOST_WEIGHTS = (2**31 - 2**24) // 4

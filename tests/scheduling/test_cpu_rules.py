@@ -5,7 +5,7 @@ import pytest
 
 import backpass
 from backpass.compiler import pipeline
-from backpass.compiler.targets.opencl.code.emit import opencl_code
+from backpass.compiler.targets.opencl.emit import opencl_code
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.profile import Machine, Profile
 from backpass.compiler.targets.opencl.schedule import schedule

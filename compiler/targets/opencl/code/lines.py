@@ -1,10 +1,10 @@
 """C code under construction."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from backpass.compiler.ir.index import Index
+from backpass.compiler.targets.opencl.planning.plan import c_name
 
 
 class Lines:
@@ -64,7 +64,3 @@ class Lines:
         """The number keeps a user's name clear of C's words and of ours."""
         self.names += 1
         return f"{c_name(word or 't')}_{self.names}"
-
-
-def c_name(word: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "_", word).lstrip("_0123456789").rstrip("_") or "t"

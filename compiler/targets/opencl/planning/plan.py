@@ -1,11 +1,11 @@
 """All that has been decided about one routine on one device. Printing it decides nothing."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.targets.opencl.code.lines import c_name
 from backpass.compiler.targets.opencl.lowering.primitives import Partial
 from backpass.compiler.targets.opencl.phases.expressions import ROWS
 from backpass.compiler.targets.opencl.phases.phase import Phase
@@ -56,3 +56,7 @@ class Plan(Generic[Tiling]):
 def title(phase: Phase) -> str:
     names = [node.name for node in phase.nodes if node.name] or [node.hint for node in phase.nodes if node.hint]
     return c_name(names[0] if names else "phase")
+
+
+def c_name(word: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", word).lstrip("_0123456789").rstrip("_") or "t"

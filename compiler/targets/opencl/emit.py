@@ -8,7 +8,7 @@ from typing import get_args
 from backpass.compiler.ir.leaves import Constant, Uniform, Variable
 from backpass.compiler.ir.movement import resized
 from backpass.compiler.ir.node import Node, Rounds
-from backpass.compiler.targets.module import BackEndCode, kernel_code
+from backpass.compiler.targets.module import CORE, BackEndCode
 from backpass.compiler.targets.numpy.functions import quotation
 from backpass.compiler.targets.opencl.cpu import code as cpu
 from backpass.compiler.targets.opencl.cpu.tiles import Tiling
@@ -20,8 +20,15 @@ from backpass.compiler.targets.opencl.planning.homes import Home
 from backpass.compiler.targets.opencl.planning.plan import Plan, title
 from backpass.compiler.targets.opencl.planning.tasks import Split, Task
 from backpass.compiler.targets.opencl.planning.waves import Repeat
-from backpass.compiler.targets.opencl.profile import Machine, ceil_div, shares
+from backpass.compiler.targets.opencl.profile import Machine, Profile, ceil_div, shares
 from backpass.compiler.templating import render
+
+RUNTIME = (
+    *CORE,
+    "backpass.runtime.opencl.kernels",
+    "backpass.runtime.opencl.module",
+    "backpass.runtime.ranks.exchange",
+)
 
 
 @dataclass(frozen=True)
@@ -181,7 +188,23 @@ def _kernels(plan: Plan[object]) -> dict[str, object]:
     }
 
 
+def _with_notes(text: str, profile: Profile) -> BackEndCode:
+    device = (
+        f"a GPU of {profile.workers} compute units, with work-groups of {profile.group_items} items "
+        f"and {profile.local_bytes // 1024} KB of local memory"
+        if profile.style == "gpu"
+        else f"a CPU of {profile.workers} core{'s' * (profile.workers > 1)}, with {profile.vector_bytes}-byte vectors"
+    )
+    notes = [
+        f"Its kernels are tuned for {device}. They run on other devices too. "
+        "The kernels follow the runtime, near the end of this file.",
+        'It takes the best device that works, a GPU first. use_device("opencl:1") or --device opencl:1 names another.',
+    ]
+    requirements = "It needs only NumPy, pyopencl and an OpenCL driver."
+    return BackEndCode("OpenCLModule", RUNTIME, requirements, text=text, notes=notes)
+
+
 def opencl_code(plans: list[Plan[object]], machine: Machine) -> BackEndCode:
     common = render(f"{machine.profile.style}_common.cl.j2", machine=machine)
     text = render("kernels.py.j2", common=common, routines=[_kernels(plan) for plan in plans])
-    return kernel_code(text, machine.profile)
+    return _with_notes(text, machine.profile)

@@ -7,7 +7,7 @@ from backpass.compiler.ir.leaves import Variable
 from backpass.compiler.ir.loops import Carried, Recurrence, Result
 from backpass.compiler.ir.node import Node, Op, topological
 from backpass.compiler.ir.program import Routine
-from backpass.compiler.passes.assemble import Derived, gradients_routine
+from backpass.compiler.routines.assemble import Derived, gradients_routine
 
 HELD = "held/"
 

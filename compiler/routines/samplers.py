@@ -26,8 +26,8 @@ from backpass.compiler.ir.movement import broadcast, onehot
 from backpass.compiler.ir.node import REAL, Node, Rounds, Shape, topological
 from backpass.compiler.ir.program import EnergyModel, Program, inputs_of
 from backpass.compiler.ir.reductions import reduce
-from backpass.compiler.passes.forward import Forward, watched_values
 from backpass.compiler.passes.rewrite import Rewriter
+from backpass.compiler.routines.forward import Forward, watched_values
 
 MOST_ENUMERATED = 2**25
 # With more groups than this, the best to sum out are looked for only among the sets of a few.

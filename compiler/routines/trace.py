@@ -9,8 +9,8 @@ from backpass.compiler.ir.loops import operands
 from backpass.compiler.ir.node import BINARY, topological
 from backpass.compiler.ir.program import Routine
 from backpass.compiler.ir.reductions import reduce
-from backpass.compiler.passes.assemble import Derived
 from backpass.compiler.passes.simplify_routine import simplify_routine
+from backpass.compiler.routines.assemble import Derived
 
 SECTION_WORDS = {"forward": "the value", "backward": "the gradient", "update": "the update"}
 

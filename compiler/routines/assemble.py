@@ -13,10 +13,10 @@ from backpass.compiler.ir.leaves import Blank, Counter, Variable
 from backpass.compiler.ir.node import GraphTooLarge, Node, Op, building_at_most, topological
 from backpass.compiler.ir.program import Kept, Program, Routine, inputs_of, variables_of
 from backpass.compiler.ir.reductions import BatchMean, Derivative
-from backpass.compiler.passes.forward import Forward, watched_values
-from backpass.compiler.passes.reports import Reports
 from backpass.compiler.passes.rewrite import substitute
-from backpass.compiler.passes.training import Training, derive_training, penalised
+from backpass.compiler.routines.forward import Forward, watched_values
+from backpass.compiler.routines.reports import Reports
+from backpass.compiler.routines.training import Training, derive_training, penalised
 
 
 @dataclass

@@ -14,8 +14,8 @@ from backpass.compiler.ir.node import BINARY, Node, Op, Origin, stamp, topologic
 from backpass.compiler.ir.program import Kept, Layer, Program, Stage, inputs_of
 from backpass.compiler.ir.reductions import JointNorm, batch_mean, reduce
 from backpass.compiler.passes.differentiate import differentiate
-from backpass.compiler.passes.forward import Forward
 from backpass.compiler.passes.rewrite import substitute
+from backpass.compiler.routines.forward import Forward
 
 
 @dataclass
