@@ -69,7 +69,7 @@ def test_rows_that_form_one_batch_must_fit(opencl, monkeypatch):
         ("memory", 2000, "float32", r"needs [\d,]+ bytes \(weights and optimizer state [\d,]+, .*and has 2,000"),
         ("largest_buffer", 500, "float32", r"optimizer state take [\d,]+ bytes, and one buffer holds at most 500"),
         ("has_float64", False, "float64", "has no float64; use float32"),
-        ("argument_bytes", 104, "float32", "at most 1 inputs and outputs, but the model needs 2"),
+        ("argument_bytes", 112, "float32", "at most 1 inputs and outputs, but the model needs 2"),
     ],
 )
 def test_what_a_device_cannot_do_is_explained(opencl, monkeypatch, limit, value, dtype, message):
