@@ -15,6 +15,18 @@ BACK_ENDS = {
     "opencl-gpu-style": {"device": "opencl", "schedule": "gpu"},
 }
 
+# A build takes seconds, so `make test` runs the GPU style only where kernels themselves are tested.
+KERNEL_FOLDERS = {"convolution", "gpu", "random_programs", "scheduling", "sequences"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        is_elsewhere = device == "opencl-gpu-style" and item.path.parent.name not in KERNEL_FOLDERS
+        if is_elsewhere or (device in ("opencl", "opencl-gpu-style") and item.get_closest_marker("slow_on_opencl")):
+            item.add_marker(pytest.mark.slow)
+
 
 def pytest_addoption(parser):
     parser.addoption("--refresh-errors", action="store_true", help="rewrite the expected messages in tests/errors/")

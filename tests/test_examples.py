@@ -9,6 +9,7 @@ from backpass.datasets.fashion import SYSTEM_FOLDER as FASHION
 
 
 @each_example
+@pytest.mark.slow_on_opencl
 def test_an_example_trains_alike_on_each_back_end(path, build, build_reference):
     source = path.read_text()
     consts = small_consts(source)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import backpass
 from backpass.building.build import generate
 from backpass.compiler.targets.embedding import Unembeddable, runtime_for
-from backpass.compiler.targets.module import FOR_OPENCL
+from backpass.compiler.targets.opencl.emit import RUNTIME
 
 # Its names are those of the runtime's own definitions.
 SOURCE = """
@@ -120,7 +120,7 @@ def test_no_name_of_a_stage_can_give_a_routine_a_name_of_the_runtime():
 @pytest.mark.parametrize(
     ("code", "modules", "message"),
     [
-        ("Queue = OpenCLModule", FOR_OPENCL, "both define Queue"),
+        ("Queue = OpenCLModule", RUNTIME, "both define Queue"),
         ("MPIWorld", ["backpass.runtime.ranks.mpi"], "would need mpi4py"),
     ],
 )

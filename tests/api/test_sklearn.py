@@ -47,6 +47,7 @@ NAMES = np.array(["setosa", "versicolor", "virginica"])[CODES]
         pytest.param(Regressor(EXAMPLES / "linear_regression.nn", epochs=20), id="scalar", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_scikit_learns_own_checks_pass(estimator):
     results = check_estimator(estimator.set_params(device="numpy"), on_fail=None)
     assert len(results) > 40

@@ -53,6 +53,7 @@ def test_samples_are_named_by_energy_where_there_are_several(build_reference):
 
 
 @pytest.mark.parametrize("precision", [0, -1])
+@pytest.mark.slow_on_opencl
 def test_a_precision_that_is_not_positive_is_a_training_error(build, precision):
     model = build("""
         input x: real[2]

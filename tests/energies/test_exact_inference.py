@@ -77,12 +77,14 @@ def test_one_pair_of_units(build):
 
 
 @pytest.mark.parametrize("tiny", [*KINDS.values(), DEEP, MIXED], ids=[*KINDS, "deep", "mixed"])
+@pytest.mark.slow_on_opencl
 def test_the_interval_of_ais_holds_log_z(build, tiny):
     estimate = tiny.model(build, "output o = x").log_partition(method="ais", chains=256, steps=110, seed=1)
     assert estimate.low < -tiny.free_energy() < estimate.high < estimate.low + 0.3
 
 
 @pytest.mark.parametrize(("units", "read"), [("binary[6]", "h"), ("class(2)[6]", "(onehot(h) @ [0, 1])")])
+@pytest.mark.slow_on_opencl
 def test_ais_weighs_modes_that_gibbs_cannot_cross(build, units, read):
     """All off and all on have a like mass at beta 1, one by its entropy and one by its energy."""
     model = build(f"""

@@ -36,6 +36,7 @@ def test_the_likelihood_at_the_mean(build, energy):
         assert (found.value, found.kind) == (pytest.approx(-100 * LOG_ROOT, abs=1e-3), "exact")
 
 
+@pytest.mark.slow_on_opencl
 def test_free_energies_log_z_and_contrastive_divergence(build):
     model, z = build(COUPLED), np.indices((2, 2, 2)).reshape(3, -1).T
     fields, variances = z @ model.params["W"].astype(float), np.exp(model.params["s"].astype(float))
@@ -77,6 +78,7 @@ def test_mixtures_and_second_derivatives(build):
     assert model.log_partition("classes").value == pytest.approx(np.log(2) + 4 * LOG_ROOT)
 
 
+@pytest.mark.slow_on_opencl
 def test_mean_field_chains_and_annealing_start_where_the_units_are(build):
     model = build("""
         input x: real

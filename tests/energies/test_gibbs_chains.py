@@ -29,6 +29,7 @@ def transitions(tiny):
 
 
 @pytest.mark.parametrize("tiny", [RBM, SOFTMAX, CLASSIFIER, DEEP], ids=["binary", "softmax", "classifier", "deep"])
+@pytest.mark.slow_on_opencl
 def test_samples_have_the_exact_probabilities(build, tiny):
     drawn = tiny.model(build, "output o = x").sample(ROWS, steps=30)
     assert {name: values.shape[1:] for name, values in drawn.items()} == {n: g.shape for n, g in tiny.groups.items()}
@@ -108,7 +109,7 @@ def trainer(objective, batch=10):
     return f"train {{\nminimize {objective}(m(v = x), k = 3)\noptimizer = sgd(lr = 0.05)\nbatch = {batch}\n}}"
 
 
-@pytest.mark.parametrize("objective", ["cd", "pcd"])
+@pytest.mark.parametrize("objective", ["cd", pytest.param("pcd", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", EVERY)
 def test_13_rows_at_batch_10_train_alike_on_both_back_ends(name, objective):
     tiny = EVERY[name]

@@ -33,6 +33,7 @@ def mixed(params, v, steps):
 
 
 @pytest.mark.parametrize(("tiny", "reference", "steps"), [(DEEP, deep, 1), (DEEP, deep, 10), (MIXED, mixed, 3)])
+@pytest.mark.slow_on_opencl
 def test_means_bound_and_gradients(build, tiny, reference, steps):
     query = "(m(v = x))" if steps == 10 else f"(m(v = x), steps = {steps})"
     rest = f"output h = infer{query}.h\noutput g = infer{query}.g\noutput f = free_energy{query}"

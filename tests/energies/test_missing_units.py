@@ -36,6 +36,7 @@ def summed_out(tiny, row):
     return -log_sum_exp(scores), np.exp(scores - log_sum_exp(scores)) @ [tiny.means(v=v)["h"] for v in states]
 
 
+@pytest.mark.slow_on_opencl
 def test_a_missing_label_is_summed_out(build):
     model, data = (
         CLASSIFIER.model(build, LABELLED.format("(f + 0 * cd(m(v = x, y = label)))")),
@@ -54,6 +55,7 @@ def test_a_missing_label_is_summed_out(build):
 
 
 @pytest.mark.parametrize("query", ["cd", "pcd"])
+@pytest.mark.slow_on_opencl
 def test_contrastive_divergence_follows_the_likelihood_of_what_is_known(build, query):
     source = LABELLED.format(f"{query}(m(v = x, y = label), k = 15)\nbatch = 20000")
     found = CLASSIFIER.model(build, source).gradients({"x": np.tile(X, (5000, 1)), "label": np.tile(LABELS, 5000)})
@@ -102,6 +104,7 @@ def test_missing_probabilities_are_no_wrong_clamp(build_reference):
     assert np.isfinite(model.fit({"x": X, "q": q}, epochs=1)[0]["loss"])
 
 
+@pytest.mark.slow_on_opencl
 def test_missing_real_units_give_a_bound_and_leave_whole_rows_exact(build):
     rest = "input z: real[2] optional\noutput f = free_energy(m(v = z))\ntrain { minimize cd(m(v = z)) }"
     model, grid = GAUSSIAN.model(build, rest), np.arange(-30, 31) * 0.4

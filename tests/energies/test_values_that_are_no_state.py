@@ -29,6 +29,7 @@ def with_row(name, row):
     return GOOD | {name: np.vstack([GOOD[name][1:], row])}
 
 
+@pytest.mark.slow_on_opencl
 def test_each_use_of_the_data_names_the_clamp(build):
     model = build(MODEL.format("x", "y"))
     with pytest.raises(backpass.DataError, match=r"cd\(m\(v = x, label = y\)\) on line 10 clamps 'v'.*x / 255"):
@@ -66,6 +67,7 @@ def test_expressions_are_checked(build_reference, v, label, group):
         build_reference(MODEL.format(v, label)).fit(GOOD)
 
 
+@pytest.mark.slow_on_opencl
 def test_a_clamp_that_follows_the_weights_is_checked_as_they_change(build):
     model = build(
         MODEL.format("gain * x", "y").replace("epochs = 1", "gain := gain + 0.3").replace("cd(", "gain + cd(")
@@ -110,6 +112,7 @@ def test_predictions_are_not_refused_but_generated_training_is(build_reference, 
 
 
 @pytest.mark.parametrize("result", ["gibbs(m(v = x)).v > 0", "argmax(infer(m(h = x > 0)).v)"])
+@pytest.mark.slow_on_opencl
 def test_no_result_loses_a_bad_precision(build, result):
     assert_precision_is_reported(build, result)
 

@@ -18,6 +18,7 @@ from backpass.compiler.pipeline import compile_source
 from backpass.compiler.targets.opencl.profile import Profile, Tuning
 
 BY_NAME = {check.name: check for check in CHECKS}
+QUICK = ("tiled products", "long sums", "loops across launches")
 # Sizes that the examples write as plain numbers. The simulator is far too slow for them.
 PLAIN_SIZES = {"784": "10", "392": "5", "500": "3", "256": "3", "32, 32": "3, 3", "k = 50": "k = 2", "k = 5": "k = 2"}
 
@@ -40,6 +41,7 @@ def simulate(check, data=None, *, options=(), build_options="", **profile_change
 
 
 @each_example
+@pytest.mark.slow
 def test_an_example_is_clean(path, build_reference):
     source = path.read_text()
     if not re.search(r"\b28\b", source):  # a model that knows an image's sides must keep its size
@@ -52,12 +54,14 @@ def test_an_example_is_clean(path, build_reference):
     assert simulate(check, data, group_items=8) == ""
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in BY_NAME]
+)
 def test_each_kind_of_kernel_is_clean(name):
     assert simulate(BY_NAME[name], group_items=32) == ""
 
 
-@pytest.mark.parametrize("name", ["tiled products", "long sums", "loops across launches"])
+@pytest.mark.parametrize("name", QUICK)
 def test_a_cpus_parts_keep_to_their_own_ranges(name):
     check = replace(BY_NAME[name], tuning=Tuning(workers=3, split_products=True), dtype="float64")
     assert "split along" in compile_source(request_for(check, Profile(vector_bytes=16)), "schedule").text

@@ -1,3 +1,4 @@
+import pytest
 from gpu_kernels import SMALL_GPU, request_for
 
 from backpass.checks import selftest
@@ -18,6 +19,7 @@ def test_the_checks_use_every_function_and_kind_of_kernel():
     assert [form for form in forms if form.partition("{")[0] not in source] == []
 
 
+@pytest.mark.slow
 def test_a_good_device_passes(capsys):
     assert main(["devices", "--test"]) == 0
     report = capsys.readouterr().out

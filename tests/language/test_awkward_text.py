@@ -22,6 +22,7 @@ COMMENTS = [
 
 
 @pytest.mark.parametrize("role", ["input", "param", "value"])
+@pytest.mark.slow_on_opencl
 def test_awkward_names_are_free_for_the_user(build, role):
     declarations = {
         "input": "input {0}: real\nparam w{1}: real = {1}\noutput o{1} = {0} * w{1}",

@@ -141,6 +141,7 @@ def results(build):
 
 
 @pytest.mark.parametrize(("group", "expression"), [(group, case) for group in GROUPS for case in GROUPS[group]])
+@pytest.mark.slow_on_opencl
 def test_value_and_gradient_match_the_closed_form(results, group, expression):
     _, value, gradient = GROUPS[group][expression]
     assert_allclose(results[expression][0], value, rtol=1e-6, atol=1e-6, err_msg="value")

@@ -30,6 +30,7 @@ NAMES = ("seed", "vector_bytes", "workers", "launch_each_wave", "rows_and_batch"
 
 
 @pytest.mark.parametrize(NAMES, CASES)
+@pytest.mark.slow
 def test_large_products(monkeypatch, seed, vector_bytes, workers, launch_each_wave, rows_and_batch, dtype):
     build = builder_for(monkeypatch, vector_bytes, workers, launch_each_wave)
     check_random_program(build, 2000 + seed, dtype, rows_and_batch, repeats=2, **LARGE)

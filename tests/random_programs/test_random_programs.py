@@ -20,6 +20,7 @@ def test_float32_is_right_and_stays_float32(build, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(2, 6))
+@pytest.mark.slow_on_opencl
 def test_products_of_padded_scattered_and_accumulated_values(build, seed):
     only = [ops.einsum, ops.einsum, ops.pad, ops.cumsum, ops.scatter, ops.broadcast, ops.product, ops.grad]
     check_random_program(build, 300 + seed, operations=8, only=only)

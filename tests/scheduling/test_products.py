@@ -57,7 +57,7 @@ def check_products(build, batch):
         np.testing.assert_array_equal(model.params[name], (weight - weight.grad).detach(), err_msg=name)
 
 
-@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.slow), 4])
 def test_products_through_views(build, batch):
     check_products(build, batch)
 

@@ -54,6 +54,7 @@ def widths(monkeypatch):
     return seen
 
 
+@pytest.mark.slow_on_opencl
 def test_runs_that_stop_early_on_their_own_held_out_rows(device, tmp_path):
     grid = {"lr": [0.02, 0.3], "scale": [0.3, 0.7]}
     result, lengths = backpass.sweep(CLASSIFIER, DATA, grid, [3, 2**63], **BACK_ENDS[device]), set()

@@ -29,6 +29,7 @@ def test_it_fits_on_one_screen(task):
     assert max(map(len, lines)) <= 120
 
 
+@pytest.mark.slow_on_opencl
 def test_a_regressor_learns_on_every_back_end(build):
     model = build(source("regressor", 400))
     model.fit(made_up(400), epochs=20)

@@ -10,6 +10,7 @@ PIXELS, LABELS = load_digits(return_X_y=True)
 IMAGES = PIXELS * 255 / 16
 
 
+@pytest.mark.slow_on_opencl
 def test_one_label_is_enough_for_each_cluster(build):
     (data, _), (fresh, truth) = problems.long_clusters(), problems.long_clusters(seed=1)
     model = build(example("clusters"))
@@ -17,6 +18,7 @@ def test_one_label_is_enough_for_each_cluster(build):
     assert (model.predict({"x": fresh["x"]})["p"].argmax(1) == truth).mean() >= 0.99
 
 
+@pytest.mark.slow_on_opencl
 def test_the_oscillator_is_a_sine(build):
     model = build(example("oscillator"))
     model.fit(problems.TIMES)
