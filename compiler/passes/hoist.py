@@ -6,6 +6,7 @@ one product over the rows and the rounds. A loop that carries nothing is then go
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce as fold
 
 from backpass.compiler.ir import elementwise as ew
 from backpass.compiler.ir import movement as mv
@@ -22,7 +23,7 @@ from backpass.compiler.ir.loops import (
     item,
     operands,
 )
-from backpass.compiler.ir.node import Node, Rounds, topological
+from backpass.compiler.ir.node import Node, Rounds, stamp, topological
 from backpass.compiler.ir.reductions import LETTERS, BatchMean, Contract, Derivative, contract, reduce
 from backpass.compiler.ir.sums import terms_of
 from backpass.compiler.passes.rewrite import Rule
@@ -122,6 +123,30 @@ def sums_after(node: Node) -> Node | None:
     return reduce("sum", body.stacked(value), [0])
 
 
+def joined_apart(node: Node) -> Node | None:
+    """`W @ concat(h, x[t])` is a sum of two products, of which only one must wait."""
+    if not isinstance(node.op, Result) or not (body := _body_of(node)):
+        return None
+    for product in (each for each in body.nodes if isinstance(each.op, Contract) and each in body.waiting):
+        if total := _product_by_parts(product, body):
+            total = replace(stamp(total, product.origin), name=product.name, hint=product.hint)
+            return node.with_args(changed_within(body.rounds, node.args, {product: total}))
+    return None
+
+
+def _product_by_parts(product: Node, body: _Body) -> Node | None:
+    assert isinstance(op := product.op, Contract)
+    factors = list(zip(product.args, (op.left, op.right), strict=True))
+    for (joined, letters), (weight, own) in (factors, factors[::-1]):
+        if not isinstance(joined.op, mv.Concat) or body.rounds in weight.loops or body.waiting.issuperset(joined.args):
+            continue
+        if (letter := letters[joined.op.axis]) not in op.result:
+            slices = (mv.sliced(weight, own.index(letter), place) for place in joined.op.places(joined))
+            terms = zip(joined.args, slices, strict=True)
+            return fold(ew.add, (contract(part, letters, each, own, op.result) for part, each in terms))
+    return None
+
+
 def inputs_before(node: Node) -> Node | None:
     """Arithmetic on one example's elements is as cheap in the loop, unless a product that it follows has left."""
     if not isinstance(node.op, Result) or not (body := _body_of(node)):
@@ -207,6 +232,7 @@ HOIST: tuple[Rule, ...] = (
     yields_after,
     sums_after,
     shared_before,
+    joined_apart,
     inputs_before,
     last_of_yielded,
 )

@@ -339,6 +339,12 @@ def test_a_running_loss_keeps_no_product_in_the_loop():
     assert sum(task.phase.is_product for task in planned(source, "cpu").waves.tasks if task.phase.loop) == 2
 
 
+def test_the_inputs_part_of_a_joined_product_leaves_the_loop():
+    source = "input x: real[9, 5]\nh: real[7] = 0\nscan row in x { h = tanh(dense(concat(h, row), 7)) }\n"
+    tasks = planned(source + "train { minimize sum(h) }", "cpu").waves.tasks
+    assert [task.phase.extents for task in tasks if task.phase.loop and task.phase.is_product] == [(7, 7), (7, 7)]
+
+
 def test_a_map_leaves_no_loop():
     source = """input x: real[9, 4]
     scan v in x { yield y = softmax(dense(dropout(v), 3))[argmax(v[:3])] }
