@@ -205,7 +205,20 @@ class Latex(Typeset):
         "floor": r"\left\lfloor {}\right\rfloor ",
         "abs": r"\lvert {}\rvert ",
     }
+    LONGEST_UNBROKEN = 50  # characters
     ACCENTS: ClassVar = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030c", "`'^~=\"v", strict=True))
+
+    def infix(self, left: Code, operator: str, right: Code) -> Code:
+        is_long = operator == "/" and self._is_long(left, right)
+        return Notation.infix(self, left, operator, right) if is_long else super().infix(left, operator, right)
+
+    def call(self, function: str, *args: Code) -> Code:
+        is_long = function == "sqrt" and self._is_long(*args)
+        return Notation.call(self, function, *args) if is_long else super().call(function, *args)
+
+    def _is_long(self, *parts: Code) -> bool:
+        """No line breaks within a fraction or under a root."""
+        return any(len(re.sub(r"\\[a-zA-Z]+|[{}]", "", part.text)) > self.LONGEST_UNBROKEN for part in parts)
 
     def text(self, text: str) -> str:
         return "".join(map(self._character, text))

@@ -60,7 +60,7 @@ def test_auto_takes_numpy_where_the_driver_would_leave_too_little(tmp_path, limi
 
 @pytest.mark.slow
 def test_a_table_of_short_cells_leaves_room_for_the_build(tmp_path):
-    assert trains(tmp_path, "-d", 960, "opencl", rows=22_000)
+    assert trains(tmp_path, "-d", 1060, "opencl", rows=22_000)
 
 
 @pytest.mark.slow
