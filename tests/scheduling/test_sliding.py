@@ -183,3 +183,20 @@ def test_the_gradient_through_a_pool_is_skipped_over_across_the_lines_of_an_imag
 def test_weights_beyond_the_cache_are_fetched_ahead(width, fetches):
     source = f"input x: real[64, 256]\ntrain {{ minimize sum(linear(tanh(x), {2 * width})^2) }}"
     assert ("PREFETCH_FAR" in product_code(source, (64, 2 * width, 256))[1]) == fetches
+
+
+def test_what_no_window_reaches_is_not_computed(build, build_reference):
+    source = """
+    input x: real[14, 12, 3]
+    param shift: real[12, 1, 4] ~ normal(0, 1)
+    a = relu(conv2d(x, 4) + shift)
+    output b = max_pool2d(tanh(conv2d(a, 5, 2)))
+    output edge = a[-1]
+    train { minimize sum(b) }
+    """
+    _, predict = plans(source, TWO_CORES)
+    assert [task.phase.shape for task in predict.waves.tasks if task.phase.is_product] == [(12, 10, 4), (10, 8, 5)]
+    data = {"x": np.random.default_rng(0).normal(size=(3, 14, 12, 3))}
+    found, expected = (make(source).predict(data) for make in (build, build_reference))
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], value, atol=1e-5)

@@ -22,6 +22,7 @@ from backpass.compiler.passes.rewrite import Rewriter
 from backpass.compiler.passes.simplify import TIDY, mean_inside_product, signs
 from backpass.compiler.targets.opencl.lowering.halos import read_inside_halos
 from backpass.compiler.targets.opencl.lowering.loops import loops_in_memory
+from backpass.compiler.targets.opencl.lowering.margins import without_margins
 from backpass.compiler.targets.opencl.lowering.norms import joint_norms
 from backpass.compiler.targets.opencl.lowering.prefix_sums import prefix_sums
 from backpass.compiler.targets.opencl.lowering.primitives import Copy, RunningSum, copy
@@ -162,7 +163,7 @@ def lower(routine: Routine, dtype: str) -> list[Node]:
     results += [copy(node, Copy(Variable(name))) for name, node in writes.items() if name not in tables]
     results += [result for name, mean in routine.means.items() for result in _accumulated(name, mean)]
     results += [scatter for put in tables.values() for scatter in scatters_for(put)]
-    results = list(map(expand, without_overlap_adds(results)))
+    results = list(map(expand, without_margins(without_overlap_adds(results))))
     results = read_inside_halos(joined_sums(results, routine.batch or 1))
     finish = Rewriter(reading_ahead(tables), operands_in_memory, loops_in_memory(results), exchanged_in_memory)
     return list(map(finish, results))
