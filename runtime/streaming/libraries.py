@@ -75,6 +75,8 @@ def _reserve_nothing() -> None:
     """glibc reserves 64 MB for each thread, and Polars' jemalloc keeps what it has freed. The caps count both."""
     import ctypes
 
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:false,narenas:1,retain:false")
+    # A parent process that imported Polars has set this too. Where two options clash, the later one holds.
+    options = ["background_thread:false,narenas:1,retain:false", os.environ.get("_RJEM_MALLOC_CONF")]
+    os.environ["_RJEM_MALLOC_CONF"] = ",".join(filter(None, options))
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_ARENA_MAX, 1)

@@ -59,8 +59,9 @@ def test_auto_takes_numpy_where_the_driver_would_leave_too_little(tmp_path, limi
 
 
 @pytest.mark.slow
-def test_a_table_of_short_cells_leaves_room_for_the_build(tmp_path):
-    assert trains(tmp_path, "-d", 1060, "opencl", rows=22_000)
+def test_a_table_of_short_cells_leaves_room_for_the_build(tmp_path, monkeypatch):
+    monkeypatch.setenv("_RJEM_MALLOC_CONF", "dirty_decay_ms:500,muzzy_decay_ms:1000")  # as importing Polars leaves it
+    assert trains(tmp_path, "-d", 960, "opencl", rows=22_000)
 
 
 @pytest.mark.slow
