@@ -226,6 +226,10 @@ class Bound(NamedTuple):
     position: Index
     extent: int
 
+    @property
+    def never_holds(self) -> bool:
+        return self.position.high < 0 or self.position.low >= self.extent
+
 
 def flat_index(indices: Iterable[Index], shape: Iterable[int]) -> Index:
     position = Index()

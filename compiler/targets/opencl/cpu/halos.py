@@ -49,11 +49,7 @@ def _zeros(bound: Bound, phase: Phase) -> float:
         return 0
     points = itertools.product(*(range(phase.extents[axis]) for axis in axes))
     fixed = ({str(axis): Index(offset=at) for axis, at in zip(axes, point, strict=True)} for point in points)
-    return sum(is_outside(bound.position.substituted(point), bound.extent) for point in fixed) / phase.size(axes)
-
-
-def is_outside(position: Index, extent: int) -> bool:
-    return position.high < 0 or position.low >= extent
+    return sum(Bound(bound.position.substituted(point), bound.extent).never_holds for point in fixed) / phase.size(axes)
 
 
 def at_point(bounds: Sequence[Bound], point: Mapping[int, Index]) -> list[Bound]:

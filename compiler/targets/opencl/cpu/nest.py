@@ -14,7 +14,7 @@ from typing import NamedTuple
 from backpass.compiler.ir.index import Index
 from backpass.compiler.targets.opencl.code.lines import Lines
 from backpass.compiler.targets.opencl.code.statements import Point, Statements, within
-from backpass.compiler.targets.opencl.cpu.halos import at_point, is_outside
+from backpass.compiler.targets.opencl.cpu.halos import at_point
 from backpass.compiler.targets.opencl.cpu.loops import Group, Loops, steps_in
 from backpass.compiler.targets.opencl.cpu.sums import Summing
 from backpass.compiler.targets.opencl.cpu.vectors import VectorStatements
@@ -197,7 +197,7 @@ class Nest:
         for number, place in enumerate(places):
             at = self.point({**place, **term}, None).at
             bounds = at_point(self.loops.halo, {a: at[a] for a in at if a not in (self.task.lanes.axis, summed)})
-            if not any(is_outside(*bound) for bound in bounds):
+            if not any(bound.never_holds for bound in bounds):
                 inside[number] = [test for position, extent in bounds for test in within(position, 0, extent)]
         return inside
 

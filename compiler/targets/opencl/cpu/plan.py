@@ -52,9 +52,8 @@ def usual_rows(machine: Machine, lines: int = 1) -> int:
 
 def plan(routine: Routine, phases: list[Phase], machine: Machine) -> Plan[Tiling]:
     is_heavy = sum(phase.multiply_adds(1) for phase in phases) > ROW_FOR_A_WORKER * machine.profile.workers
-    rows = routine.batch or (
-        1 if is_heavy and lines_per_row(phases) >= FEWEST_LINES else usual_rows(machine, lines_per_row(phases))
-    )
+    lines = lines_per_row(phases)
+    rows = routine.batch or (1 if is_heavy and lines >= FEWEST_LINES else usual_rows(machine, lines))
     laid_out, layouts = lay_out(phases, machine, CpuPrices(machine), rows)
     sharing = Sharing(laid_out, layouts, machine, rows)
     strategy = _cheapest(sharing, trains=bool(routine.writes))

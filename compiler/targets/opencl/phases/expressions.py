@@ -149,7 +149,7 @@ class Tracer:
     def _masked(self, op: MaskedView, node: Node, at: At) -> Expression:
         pieces, axes = [], frozenset[int]()
         for piece in op.pieces(node, at):
-            if all(position.high >= 0 and position.low < extent for position, extent in piece.mask):
+            if not any(bound.never_holds for bound in piece.mask):
                 mask = [bound for bound in piece.mask if not bound.position.is_within(bound.extent)]
                 value = self.value(piece.operand, piece.at)
                 if not mask:
